@@ -1,0 +1,51 @@
+"""The `nemo-numa` program: the list of commands, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from nemo_numa._rank.errors import NumaError
+from nemo_numa._rank.version import VERSION
+
+# Each name is a module of this package, with `register(app)`.
+_COMMANDS = ("run", "check", "plan", "capture", "audit", "report", "compare", "bench", "nccl-test", "cluster")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"nemo-numa {VERSION}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Put every training rank on the CPUs, memory and NIC beside its GPU."""
+
+
+def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_program)
+    for command in commands:
+        importlib.import_module(f"nemo_numa._cli.{command.replace('-', '_')}").register(app)
+    return app
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names from a file must print in any locale.
+    named = [command for command in _COMMANDS if arguments[:1] == [command]]
+    try:
+        build_app(named or _COMMANDS)(arguments, prog_name="nemo-numa")
+    except NumaError as error:
+        print(f"nemo-numa: error: {error} (code={error.code})", file=sys.stderr)
+        sys.exit(error.exit_code)

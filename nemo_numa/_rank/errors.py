@@ -1,0 +1,35 @@
+"""The errors that users see: a stable code, a cause and a remedy."""
+
+from __future__ import annotations
+
+EXIT_FINDING = 1
+EXIT_USAGE = 2
+EXIT_UNBOUND = 78  # EX_CONFIG in sysexits.h
+
+
+class NumaError(Exception):
+    """Something stops a rank from being bound, or a command from answering. `code` is stable across releases."""
+
+    exit_code = EXIT_FINDING
+
+    def __init__(self, code: str, cause: str, remedy: str) -> None:
+        super().__init__(code, cause, remedy)
+        self.code = code
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return one_line(f"{self.cause.rstrip('.')}. Remedy: {self.remedy.rstrip('.')}.")
+
+
+class InputError(NumaError):
+    """Bad usage or unreadable input."""
+
+    exit_code = EXIT_USAGE
+
+
+def one_line(text: str) -> str:
+    """Escape control characters, so that text from outside can neither break a line nor drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.paths import SHARED_DATA
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Whatever the developer's shell says about binding, GPUs or a cluster must not reach a test.
+_AMBIENT = ("NEMO_", "NCCL_", "UCX_", "NVSHMEM_", "CUDA_", "SLURM_", "OMPI_", "OMP_", "GOMP_", "KUBERNETES_")
+for _name in [name for name in os.environ if name.startswith(_AMBIENT)]:
+    del os.environ[_name]
+os.environ["KUBECONFIG"] = os.devnull
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public captures are not at ../shared/data")
+    return SHARED_DATA
