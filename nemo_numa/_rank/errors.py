@@ -28,6 +28,10 @@ class InputError(NumaError):
     exit_code = EXIT_USAGE
 
 
+class Notice(NumaError):
+    """A warning. It has an error's parts, and is reported rather than raised."""
+
+
 def one_line(text: str) -> str:
     """Escape control characters, so that text from outside can neither break a line nor drive a terminal."""
     if text.isprintable():

@@ -1,0 +1,1 @@
+"""Answers before a job queues: what each rank would get, and whether binding works here."""

@@ -1,0 +1,92 @@
+"""One model of a machine, behind every source. `None` always means that the source doesn't say."""
+
+from __future__ import annotations
+
+from .errors import Notice
+from .records import record
+
+
+@record
+class Node:
+    cpus: frozenset[int] | None = None  # Online CPUs. Empty for GPU or CXL memory.
+    memory: int | None = None  # Bytes.
+    distances: dict[int, int] | None = None  # To each node, in the firmware's units.
+
+    @property
+    def has_cpus(self) -> bool:
+        return self.cpus is None or bool(self.cpus)
+
+
+@record
+class Location:
+    """Where a PCI device sits."""
+
+    address: str | None = None  # As `pci.normalize_address` spells it.
+    node: int | None = None  # As reported; -1 becomes None. `locality.node_of` gives the node to bind to.
+    local_cpus: frozenset[int] | None = None
+    # The host bridge, the root port, then each switch's upstream and downstream port; not the device itself.
+    path: tuple[str, ...] = ()
+    fault: str | None = None  # Why the node can't be read. It stops only the ranks that need this device.
+
+
+@record
+class Gpu:
+    location: Location
+    model: str | None = None
+    ids: tuple[str, ...] = ()  # Its UUID, then its MIG devices' ids.
+    nic_distances: dict[str, str] | None = None  # NIC name to PIX, PXB, PHB, NODE or SYS, for sources without paths.
+
+
+@record
+class Port:
+    """One port of a NIC."""
+
+    name: str
+    number: int
+    location: Location
+    kind: str | None = None  # infiniband, roce, efa or other.
+    state: str | None = None  # ACTIVE, DOWN, ...
+    rate: float | None = None  # Gb/s. 0 where the source holds rates and this port has none.
+    link_rate: float | None = None  # Of the PCI link, in Gb/s.
+    can_open: bool | None = None  # Whether its verbs device can be opened.
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.number}"
+
+
+@record
+class Limits:
+    """What the job may use. `None` is no limit."""
+
+    affinity: frozenset[int] | None = None  # The mask that a rank inherits.
+    cpuset: frozenset[int] | None = None  # The mask that a rank could widen to.
+    memory_nodes: frozenset[int] | None = None
+    memory: int | None = None  # Bytes.
+
+
+@record
+class Machine:
+    nodes: dict[int, Node]
+    gpus: tuple[Gpu, ...] = ()  # In the order that CUDA_VISIBLE_DEVICES indexes.
+    ports: tuple[Port, ...] = ()
+    cores: tuple[frozenset[int], ...] | None = None  # CPUs grouped by core,
+    caches: tuple[frozenset[int], ...] | None = None  # by last-level cache,
+    sockets: tuple[frozenset[int], ...] | None = None  # and by package.
+    limits: Limits | None = None
+    visible: tuple[int, ...] | None = None  # The indices into `gpus` that CUDA shows, in its order. None: all.
+    order_known: bool = True  # False where CUDA may number `gpus` in another order.
+    hidden_gpus: tuple[Gpu, ...] = ()  # On the PCI bus, but kept from the driver by a container or cgroup.
+    no_driver: Notice | None = None  # Why the driver gave no GPUs.
+
+    @property
+    def cpu_nodes(self) -> list[int]:
+        return sorted(number for number, node in self.nodes.items() if node.has_cpus)
+
+    @property
+    def visible_gpus(self) -> tuple[Gpu, ...]:
+        return self.gpus if self.visible is None else tuple(self.gpus[index] for index in self.visible)
+
+    def distance(self, source: int, target: int) -> int:
+        """The firmware's distance, or its usual values where the source has none."""
+        return (self.nodes[source].distances or {}).get(target, 10 if source == target else 20)

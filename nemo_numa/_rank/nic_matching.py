@@ -1,0 +1,77 @@
+"""Matching GPUs to NICs. Both are numbers here, and `costs[gpu][nic]` is their distance."""
+
+from __future__ import annotations
+
+_FULL = float("inf")
+
+
+def match_nics(costs: list[list[int]], spread: bool) -> list[list[int]]:
+    """Each GPU's NICs."""
+    gpus, nics = len(costs), len(costs[0])
+    closest = [{nic: 0 for nic, cost in enumerate(row) if cost == best} for row in costs for best in [min(row)]]
+    if spread:
+        scale = gpus * gpus  # One step of distance outweighs any evenness below the busiest NIC's load.
+        first = _assign([{nic: cost * scale for nic, cost in enumerate(row)} for row in costs], nics, -(-gpus // nics))
+    else:
+        first = _assign(closest, nics, gpus)
+    chosen = [[nic] for nic in first]
+
+    takers: dict[int, dict[int, int]] = {}
+    for gpu, tier in enumerate(closest):
+        for nic in tier.keys() - first:
+            takers.setdefault(nic, {})[gpu] = 0
+    spare = sorted(takers)
+    for nic, gpu in zip(spare, _assign([takers[nic] for nic in spare], gpus, nics), strict=True):
+        chosen[gpu].append(nic)
+
+    # GPUs that see the NICs alike take neighbouring ones, which keeps the ports of one card together.
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for gpu, row in enumerate(costs):
+        alike.setdefault(tuple(row), []).append(gpu)
+    for group in alike.values():
+        pool = sorted(nic for gpu in group for nic in chosen[gpu])
+        if len(pool) == len(group) or (len(set(pool)) == len(pool) and all(nic in closest[group[0]] for nic in pool)):
+            for gpu in group:
+                chosen[gpu], pool = pool[: len(chosen[gpu])], pool[len(chosen[gpu]) :]
+    return [sorted(own) for own in chosen]
+
+
+def _assign(rows: list[dict[int, int]], columns: int, capacity: int) -> list[int]:
+    """Give each row one of its columns, at the least total of costs and loads: a column's k-th row adds k.
+
+    This is a min-cost flow by shortest augmenting paths. The rising charge spreads rows as evenly as their
+    choices allow, which also makes the busiest column's load the least possible.
+    """
+    choice: list[int] = []
+    holders: list[list[int]] = [[] for _ in range(columns)]
+    price = [0.0] * columns  # Potentials, which keep every step of the search non-negative.
+
+    def entry_fee(column: int) -> float:
+        load = len(holders[column])
+        return load - price[column] if load < capacity else _FULL
+
+    for row, options in enumerate(rows):
+        frontier = {column: cost + price[column] for column, cost in options.items()}
+        mover = dict.fromkeys(options, row)
+        settled: dict[int, float] = {}
+        best, end = _FULL, -1
+        while frontier and (reach := min(frontier.values())) < best:
+            column = min((tied for tied, cost in frontier.items() if cost == reach), key=entry_fee)
+            settled[column] = frontier.pop(column)
+            if reach + entry_fee(column) < best:
+                best, end = reach + entry_fee(column), column
+            for holder in holders[column] if reach < best else ():
+                base = reach - rows[holder][column] - price[column]
+                for other, cost in rows[holder].items():
+                    if other not in settled and base + cost + price[other] < frontier.get(other, _FULL):
+                        frontier[other], mover[other] = base + cost + price[other], holder
+        for column, reach in settled.items():
+            price[column] += best - reach
+        choice.append(-1)
+        while end >= 0:
+            moved = mover[end]
+            holders[end].append(moved)
+            choice[moved], end = end, choice[moved]
+            if end >= 0:
+                holders[end].remove(moved)
+    return choice

@@ -1,0 +1,53 @@
+"""What one rank gets."""
+
+from __future__ import annotations
+
+from .errors import Notice
+from .idsets import format_list
+from .records import record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+@record
+class NicLink:
+    name: str
+    port: int
+    pci: str | None
+    distance: str  # PIX, PXB, PHB, NODE or SYS.
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.port}"
+
+
+@record
+class RankPlacement:
+    local_rank: int
+    gpu_index: int | None = None  # Among the visible GPUs.
+    gpu_pci: str | None = None
+    numa: int | None = None
+    cpus: frozenset[int] | None = None  # None: left alone, or not in the source.
+    memory_policy: str = "none"  # bind, preferred or none; once applied, also first-touch or an inherited policy.
+    memory_nodes: frozenset[int] = frozenset()
+    nics: tuple[NicLink, ...] = ()
+    exports: tuple[tuple[str, str], ...] = ()  # Variable and value.
+    notices: tuple[Notice, ...] = ()
+    status: str = "unbound"  # bound or partial, once the kernel has confirmed it.
+
+    @property
+    def memory_label(self) -> str:
+        return f"{self.memory_policy}:{format_list(self.memory_nodes)}" if self.memory_nodes else self.memory_policy
+
+    def as_json(self) -> dict[str, Any]:
+        """One entry of `plan --json`."""
+        return {
+            "local_rank": self.local_rank,
+            "gpu_pci": self.gpu_pci,
+            "numa": self.numa,
+            "cpus": format_list(self.cpus) if self.cpus else None,
+            "memory": {"policy": self.memory_policy, "nodes": sorted(self.memory_nodes)},
+            "nics": [dict(vars(nic)) for nic in self.nics],
+        }
