@@ -7,7 +7,7 @@ import os
 from . import kernel, log, marker, options
 from .discovery import discover
 from .errors import Notice, NumaError
-from .launchers import Identity, read_identity
+from .launchers import Identity, launcher_in, launcher_was_wrapped, read_identity
 from .machine import Machine
 from .placement import RankPlacement
 from .planner import Planner
@@ -19,10 +19,17 @@ from .tree import Tree
 class Binder:
     """`arguments` and `submitted` are options as text; the rank's environment ranks between them."""
 
-    def __init__(self, arguments: dict[str, str], submitted: dict[str, str], device: int | None = None) -> None:
+    def __init__(
+        self,
+        arguments: dict[str, str],
+        submitted: dict[str, str],
+        device: int | None = None,
+        command: list[str] | None = None,
+    ) -> None:
         self.arguments = arguments
         self.values = options.merge(arguments, os.environ, submitted)
         self.device = device
+        self.command = command  # What the process goes on to run.
         self.identity = Identity()
         self.exported: dict[str, str] = {}  # What the binding added to the environment.
 
@@ -65,6 +72,8 @@ class Binder:
             identity = replace(identity, local_rank=self.device)
         self.identity = identity
         settings = options.resolve(self.values, os.environ)
+        if self.command and (launcher := launcher_in(self.command)):
+            raise launcher_was_wrapped(launcher)
         inherited = frozenset(os.sched_getaffinity(0))
         earlier = None
         if marker.VARIABLE in os.environ:

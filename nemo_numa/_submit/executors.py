@@ -1,0 +1,88 @@
+"""What we need to know of NeMo-Run's executors. Nothing here changes one."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from nemo_numa._rank.errors import InputError, NumaError
+from nemo_numa._rank.options import Settings, entry_for
+
+_PACKAGING_MODULE = "nemo_run.run.torchx_backend.packaging"
+
+
+@dataclass(frozen=True)
+class Packaging:
+    """The arguments of NeMo-Run's `package()`."""
+
+    executor: Any
+    name: str
+    serialize_to_file: bool
+
+
+def current_packaging() -> Packaging | None:
+    """The `package()` call that is asking for a task's command, if NeMo-Run is the caller.
+
+    NeMo-Run clones the executor and gives it its directories after `wrap_task`, and tells a Script none of it.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("nemo_numa."):
+        frame = frame.f_back
+    if not frame or not frame.f_globals.get("__name__", "").startswith("nemo_run."):
+        return None
+    while frame:
+        if frame.f_globals.get("__name__") == _PACKAGING_MODULE and frame.f_code.co_name == "package":
+            known = frame.f_locals
+            if {"executor", "name", "serialize_to_file"} <= known.keys():
+                return Packaging(known["executor"], known["name"], known["serialize_to_file"])
+        frame = frame.f_back
+    cause = "this release of NeMo-Run packages tasks in a way that nemo_numa does not know"
+    raise NumaError("unsupported-nemo-run", cause, "use nemo-run 0.10 or 0.11, or call nemo_numa.bind() in the program")
+
+
+def is_kubeflow(executor: Any) -> bool:
+    return type(executor).__name__ == "KubeflowExecutor"
+
+
+def ships_files(executor: Any) -> bool:
+    return not is_kubeflow(executor) or bool(executor.workdir_pvc)
+
+
+def hides_run_directory(executor: Any) -> bool:
+    """Whether a volume sits where launch.sh would link the job's files, as the workdir PVC does by default."""
+    mounts = [executor.workdir_pvc_path, *(mount.get("mountPath", "") for mount in executor.volume_mounts)]
+    return any(f"{mount}/".startswith("/nemo_run/") for mount in mounts)
+
+
+def in_pod(executor: Any, argument: str) -> str:
+    """An argument as the Kubeflow scheduler rewrites it. It never rewrites a script's text."""
+    if is_kubeflow(executor) and executor.workdir_pvc and executor.workdir_local_path:
+        return argument.replace(executor.workdir_local_path.rstrip("/"), executor.code_dir)
+    return argument
+
+
+def check_executor(executor: Any, settings: Settings, delivery: str) -> None:
+    """Refuse now what would fail after the wait in the queue."""
+    if delivery == "carried" and not ships_files(executor):
+        raise InputError(
+            "no-workdir-pvc",
+            "a KubeflowExecutor without workdir_pvc ships no file to its pods, so the preamble cannot be carried",
+            "set workdir_pvc, or install nemo_numa in the image and pass delivery='installed'",
+        )
+    ranks = _ranks_per_host(executor)
+    for name in ("cpus", "numa_nodes", "nic"):
+        entries = getattr(settings, name)
+        if ranks and isinstance(entries, tuple) and settings.on_error == "fail":
+            entry_for(ranks - 1, name, entries)
+
+
+def _ranks_per_host(executor: Any) -> int | None:
+    if getattr(executor, "resource_group", None):
+        return None  # Each member of a group has a count of its own.
+    launcher = executor.launcher if isinstance(executor.launcher, str) else type(executor.launcher).__name__
+    if launcher in ("torchrun", "ft", "Torchrun", "FaultTolerance"):
+        ranks = executor.nproc_per_node()
+    else:
+        ranks = executor.ntasks_per_node if type(executor).__name__ == "SlurmExecutor" else None
+    return ranks if isinstance(ranks, int) and ranks > 0 else None

@@ -1,0 +1,37 @@
+"""`NumaPlugin`. Stored experiments name this module, so it stays."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Any
+
+from nemo_numa._common.extras import import_extra
+from nemo_numa._rank.errors import InputError
+from nemo_numa._rank.options import read_flag
+from nemo_numa._rank.public import Options
+from nemo_numa._submit.wrap import wrap_task
+
+_run = import_extra("nemo_run", "nemo-run")
+
+
+@dataclasses.dataclass(kw_only=True)
+class NumaPlugin(_run.Plugin):  # type: ignore[misc,name-defined]
+    """`wrap_task` as a NeMo-Run plugin, for a `run.Script`. It acts unless NEMO_KUBEFLOW_NUMA_BINDING is off."""
+
+    enabled: bool | None = None
+    options: Options | None = None
+    delivery: str = "carried"
+
+    def setup(self, task: Any, executor: Any) -> None:
+        is_script = isinstance(task, _run.Script)
+        flag = read_flag(task.env if is_script else {}, executor.env_vars, os.environ) if self.enabled is None else None
+        if self.enabled is False or flag is False:
+            return
+        if not is_script:
+            cause = "a plugin cannot change how a run.Partial is started"
+            raise InputError("partial-unsupported", cause, "add wrap_task(partial, executor, enabled=True) instead")
+        wrapped = wrap_task(task, executor, enabled=True, options=self.options, delivery=self.delivery)
+        # NeMo-Run ignores what a plugin returns, so its own copy of the task has to become the wrapped one.
+        task.__class__ = type(wrapped)
+        vars(task).update(vars(wrapped))
