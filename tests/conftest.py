@@ -3,7 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.guest import Guest
 from tests.support.paths import SHARED_DATA
+from tests.support.standins import Standins
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -22,3 +24,15 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public captures are not at ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def standins(tmp_path_factory):
+    return Standins(tmp_path_factory.mktemp("standins"))
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory, standins):
+    machine = Guest(tmp_path_factory.mktemp("guest"), standins)
+    yield machine
+    machine.close()

@@ -53,7 +53,7 @@ def main(argv: list[str], loaded: set[str], remove_importer: Callable[[], None] 
             run()
             return True
         command = [sys.executable, *programs.interpreter_flags(), *python_arguments]
-    programs.become(command, arguments.otherwise, binder.exported)
+    return programs.become(command, arguments.otherwise, binder.exported)
 
 
 def _standard_library_first(path: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The first carried code to run: it imports `_rank` from memory. Any Python 3 can parse it, to say that it is too old."""
+"""The first carried code to run: it imports `_rank` from memory. A Python that is too old can still parse it."""
 
 import os
 import sys

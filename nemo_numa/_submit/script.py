@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,16 @@ class BoundScript(Script):  # type: ignore[misc]
     arguments: dict[str, str] = dataclasses.field(default_factory=dict)
     submitted: dict[str, str] = dataclasses.field(default_factory=dict)
     own_args: list[str] = dataclasses.field(default_factory=list)  # The start of `args`, where it is ours.
+    checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # To notice edits made after wrapping.
 
     def get_name(self) -> str:
         return str(self.original["name"])
 
     def take_form(self) -> None:
         """Set the fields that NeMo-Run reads, from the ones above."""
-        vars(self).update(self._form())
+        for name, value in self._form().items():
+            setattr(self, name, value)
+        self.checksums = self._checksums()
         if self.delivery == "installed":
             self._set_own_args(self._target(None, self.partial_arguments()), encode=True)
 
@@ -69,7 +73,7 @@ class BoundScript(Script):  # type: ignore[misc]
         if filename is None:
             return self._direct_command(with_entrypoint)
         packaging = executors.current_packaging()
-        executor = packaging and packaging.executor
+        executor: Any = packaging and packaging.executor
         if executor:
             self.check(executor)
 
@@ -189,8 +193,11 @@ class BoundScript(Script):  # type: ignore[misc]
             cause = f"the Partial uses a function or class of the submit script, and {reason}"
             raise InputError("partial-unsupported", cause, "move it to a module that the ranks can import")
 
+    def _checksums(self) -> dict[str, int]:
+        return {name: zlib.crc32(ascii(getattr(self, name)).encode()) for name in ("path", "inline", "m", "entrypoint")}
+
     def _refuse_later_edits(self) -> None:
-        edited = [name for name, value in self._form().items() if getattr(self, name) != value]
+        edited = [name for name, checksum in self._checksums().items() if self.checksums.get(name) != checksum]
         if self.args[: len(self.own_args)] != self.own_args or (self.partial and self.args != self.own_args):
             edited.append("args")
         if edited:

@@ -1,0 +1,65 @@
+"""`nemo-numa check`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from nemo_numa._cli import output
+from nemo_numa._cli.binding_options import with_binding_options
+from nemo_numa._planning.check import CheckResult, check_host
+from nemo_numa._rank.errors import EXIT_FINDING
+from nemo_numa._rank.idsets import format_list
+
+_STYLES = {"bound": "green", "refused": "red", "error": "red"}
+
+
+@with_binding_options
+def check(
+    binding: dict[str, str],
+    ranks: Annotated[int | None, typer.Option(min=1, max=1024, help="Ranks to try. Default: one per GPU.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Will binding work here, for every rank? Tries each in a child process.
+
+    Run it where the job runs: in the same image, with the same resources. Exits with 1 if a rank would be refused.
+
+    \b
+    Example:
+      nemo-numa check --cpus exclusive
+    """
+    result = check_host(binding, ranks)
+    if as_json:
+        output.print_json(result.as_json())
+    else:
+        _print(result)
+    if not result.ok or (strict and result.findings):
+        raise typer.Exit(EXIT_FINDING)
+
+
+def _row(rank: dict[str, Any]) -> list[object]:
+    policy, nodes = rank["memory"]["policy"], format_list(rank["memory"]["nodes"])
+    memory = None if rank["status"] == "refused" else f"{policy}:{nodes}".rstrip(":")
+    nics = ", ".join(f"{nic['name']}:{nic['port']} ({nic['distance']})" for nic in rank["nics"]) or None
+    status = output.styled(rank["status"], _STYLES.get(rank["status"], "yellow"))
+    return [rank["local_rank"], rank["gpu_pci"], rank["numa"], rank["cpus"], memory, nics, status]
+
+
+def _print(result: CheckResult) -> None:
+    output.print_table(["Rank", "GPU", "Node", "CPUs", "Memory", "NICs", "Result"], map(_row, result.ranks))
+    if result.rejected_ports:
+        output.say()
+        output.print_table(["Rejected port", "Reason"], result.rejected_ports.items())
+    for finding in result.findings:
+        who = f", rank {format_list(finding.local_ranks)}" if finding.local_ranks else ""
+        output.say()
+        output.say(f"{finding.level} ({finding.code}{who}): {finding.cause}.", _STYLES.get(finding.level, "yellow"))
+        output.say(f"  Remedy: {finding.remedy}.")
+    output.say()
+    output.say("Every rank can start." if result.ok else "The job would be refused.", "bold")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)

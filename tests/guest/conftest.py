@@ -1,0 +1,32 @@
+import itertools
+
+import pytest
+
+from tests.support.paths import ROOT
+from tests.support.standins import WHERE, write_preamble
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(params=["preamble", "run"])
+def route(request):
+    return request.param
+
+
+@pytest.fixture
+def start(guest, standins, route):
+    """Start where.py bound. Unless told otherwise, the image has no packages, no numactl and no nvidia-smi."""
+
+    def start(env, *args, before=(), options=None, python=standins.bare_python, **details):
+        options = options or {}
+        if route == "preamble":
+            command = [write_preamble(guest.folder / f"preamble{next(_numbers)}.sh", [str(WHERE)], **options)]
+        else:
+            flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+            command = ["-m", "nemo_numa.run", *flags, "--", python, WHERE]
+        installed = {"PYTHONPATH": ROOT} if route == "run" or "bind" in args else {}
+        return guest.run(
+            [*before, python, *command, *args], {"PATH": standins.bare_path, **installed, **env}, **details
+        )
+
+    return start

@@ -1,0 +1,80 @@
+"""bind() and check on a four-node kernel."""
+
+import ast
+import json
+
+import pytest
+
+from tests.support.guest import GPU_WITHOUT_NODE, GPUS, NODE_CPUS
+from tests.support.standins import fake_gpus, torchrun_env
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
+
+
+def printed(guest, code, env=None, before=(), **details):
+    result = guest.run([*before, "python", "-c", f"import os, sys, nemo_numa\n{code}"], env, **details)
+    assert result.returncode == 0, result.stderr
+    return ast.literal_eval(result.stdout), result.stderr
+
+
+def test_late_bind_moves_threads_and_says_what_it_cannot_move(guest):
+    code = """
+import threading, time
+os.sched_setaffinity(0, {0})
+ballast = b"x" * (70 << 20)
+thread = threading.Thread(target=time.sleep, args=(99,), daemon=True); thread.start()
+os.sched_setaffinity(0, range(12))
+nemo_numa.bind()
+print([sorted(os.sched_getaffinity(each)) for each in (0, thread.native_id)])
+"""
+    masks, log = printed(guest, code, torchrun_env(2, 4))
+    assert masks == [NODE_CPUS[1]] * 2
+    assert "cannot move the memory policy of 1 existing threads or pages already allocated on other nodes" in log
+
+
+def test_refused_bind_raises_and_leaves_the_process_as_it_was(guest, standins):
+    code = """
+before = dict(os.environ)
+try:
+    nemo_numa.bind(3, nemo_numa.Options(memory="bind"))
+except nemo_numa.NumaError as error:
+    print((error.code, sorted(os.sched_getaffinity(0)), before == os.environ))
+"""
+    outcome, _ = printed(guest, code, before=["taskset", "-c", "1-6", standins.forbid_mempolicy])
+    assert outcome == ("memory-forbidden", [1, 2, 3, 4, 5, 6], True)
+
+
+def test_another_gpu_is_planned_from_the_first_mask_and_drift_is_undone(guest):
+    code = """
+options = nemo_numa.Options(cpus="exclusive")
+cpus = [nemo_numa.bind(device, options).cpus for device in (None, 1, "cuda:3")]
+os.sched_setaffinity(0, range(12))
+print((cpus, nemo_numa.bind(3).cpus, sorted(os.sched_getaffinity(0))))
+"""
+    outcome, log = printed(guest, code, torchrun_env(0, 4))
+    assert outcome == (["0-1", "2-3", "6-7"], "6-7", [6, 7])
+    assert (log.count("code=gpu-changed"), log.count("code=binding-restored")) == (2, 1)
+
+
+def test_check_tries_every_rank_and_warns_of_the_container(guest):
+    setup = "echo 4G >$cgroup/memory.max"
+    result = guest.run(["python", "-m", "nemo_numa.check", "--json"], cpuset="0-4", setup=setup)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert [(rank["gpu_pci"], rank["cpus"], rank["memory"]["nodes"], rank["status"]) for rank in report["ranks"]] == [
+        (gpu, "4" if place > 1 else "0-3", [place // 2], "bound") for place, gpu in enumerate(GPUS)
+    ]
+    findings = {finding["code"]: finding for finding in report["findings"]}
+    assert findings.keys() == {"few-cpus", "memory-limit"}
+    assert findings["few-cpus"]["local_ranks"] == [2, 3]
+    assert "memory=host" in findings["memory-limit"]["remedy"]
+
+
+def test_check_names_the_rank_that_would_be_refused(guest):
+    result = guest.run(["python", "-m", "nemo_numa.check"], {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE, GPUS[2]])})
+    assert result.returncode == 1, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert rows[1] == ["0", GPU_WITHOUT_NODE, "-", "-", "-", "-", "refused"]
+    assert rows[2] == ["1", GPUS[2], "1", "4-7", "bind:1", "-", "bound"]
+    assert "error (no-locality, rank 0)" in result.stdout
+    assert "Remedy: state the nodes with --numa-nodes" in result.stdout

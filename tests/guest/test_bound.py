@@ -1,0 +1,185 @@
+"""Ranks that must end up beside their GPU, judged from inside the started program on a four-node kernel."""
+
+import ast
+import sys
+
+import pytest
+
+from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPU_WITHOUT_NODE, GPUS, NODE_CPUS
+from tests.support.machines import Sysfs
+from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, uuid_of, write_preamble
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
+only_preamble = pytest.mark.parametrize("route", ["preamble"])
+LAST = torchrun_env(3, 4, first_rank=60)
+
+
+def seen(result):
+    assert result.returncode == 0, result.stderr
+    return ast.literal_eval(result.stdout)
+
+
+def assert_on(report, node, cpus=None):
+    assert report["cpus"] == (cpus or NODE_CPUS[node])
+    assert (report["policy"], report["pages_on"]) == (f"bind:{node}", [node])
+
+
+def add_device(address, real):
+    """Bash that gives a real device a second address, since QEMU has only PCI domain 0."""
+    return f"""
+        mount -t tmpfs devices /mnt && cp -a /sys/bus/pci/devices/. /mnt && mount --bind /mnt /sys/bus/pci/devices
+        cp -a /mnt/{real} /mnt/{address}"""
+
+
+@pytest.mark.parametrize(
+    ("env", "gpu", "node"),
+    [
+        pytest.param(torchrun_env(0, 4), 0, 0, id="first rank"),
+        pytest.param(LAST, 3, 1, id="last rank"),
+        pytest.param({**torchrun_env(0, 4), "CUDA_VISIBLE_DEVICES": "3,2,1,0"}, 3, 1, id="reordered"),
+        pytest.param({**torchrun_env(1, 2), "CUDA_VISIBLE_DEVICES": f"{uuid_of(2)},{uuid_of(0)[:8]}"}, 0, 0, id="uuid"),
+        pytest.param(
+            {"SLURM_LOCALID": 1, "CUDA_VISIBLE_DEVICES": 0, "FAKE_GPUS": fake_gpus(GPUS[2:3])}, 2, 1, id="srun"
+        ),
+        pytest.param({**LAST, "LOCAL_RANK": 0, "CUDA_VISIBLE_DEVICES": 3}, 3, 1, id="virtual local rank"),
+    ],
+)
+def test_rank_is_beside_its_gpu_in_a_bare_image(start, env, gpu, node):
+    result = start(env)
+    assert_on(seen(result), node)
+    fields = log_fields(result.stderr)
+    assert (fields["gpu_pci"], fields["numa"], fields["status"]) == (GPUS[gpu], str(node), "bound")
+    assert "warning" not in result.stderr
+
+
+def test_pci_domain_of_a_gb300(start):
+    env = {**torchrun_env(1, 2), "FAKE_GPUS": fake_gpus([GPUS[0], "0018:01:00.0"])}
+    assert "00000018:01:00.0" in env["FAKE_GPUS"]
+    result = start(env, setup=add_device("0018:01:00.0", GPUS[2]))
+    assert_on(seen(result), 1)
+    assert log_fields(result.stderr)["gpu_pci"] == "0018:01:00.0"
+
+
+def test_cpuset_that_covers_half_the_node(start):
+    assert_on(seen(start(LAST, cpuset="2-5")), 1, [4, 5])
+
+
+def test_launcher_left_the_rank_on_the_other_node(start):
+    result = start(LAST, before=["/usr/bin/taskset", "-c", "0-1"], cpuset="0-5,8")
+    assert_on(seen(result), 1, [4, 5])
+    assert "code=mask-moved" in result.stderr
+
+
+def test_bind_in_a_wrapped_rank_and_its_spawned_worker_confirms(start):
+    result = start(LAST, "bind", "spawn", options={"cpus": "exclusive"})
+    report = seen(result)
+    assert_on(report, 1, [6, 7])
+    assert_on(report["spawn"], 1, [6, 7])
+    assert report["placement"] == report["spawn"]["placement"]
+    assert (report["placement"]["cpus"], report["placement"]["gpu_pci"]) == ("6-7", GPUS[3])
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_node_without_memory_takes_the_nearest_that_has_cpus(start):
+    result = start({"FAKE_GPUS": fake_gpus([GPU_ON_MEMORYLESS_NODE])})
+    assert_on(seen(result), 1, NODE_CPUS[2])
+    assert "code=memory-moved" in result.stderr
+
+
+def test_nvidia_smi_alone_is_enough(start, standins):
+    assert_on(seen(start({**LAST, "LD_LIBRARY_PATH": None, "PATH": standins.smi})), 1)
+
+
+@pytest.mark.parametrize("with_py_libnuma", [False, True])
+def test_no_libnuma(start, standins, with_py_libnuma):
+    hide = "for library in /usr/lib/*/libnuma.so*; do mount --bind /dev/null $(realpath $library) 2>&- || true; done"
+    gone = "; ! numactl --show 2>&- || exit 99"
+    result = start(LAST, setup=hide + gone, python=sys.executable if with_py_libnuma else standins.bare_python)
+    assert_on(seen(result), 1)
+
+
+def test_forked_and_spawned_workers_inherit(start):
+    report = seen(start(LAST, "fork", "spawn"))
+    for process in (report, report["fork"], report["spawn"]):
+        assert_on(process, 1)
+
+
+def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
+    result = start(LAST, before=[standins.forbid_mempolicy])
+    report = seen(result)
+    assert (report["cpus"], report["policy"], report["pages_on"]) == (NODE_CPUS[1], "default", [1])
+    fields = log_fields(result.stderr)
+    assert (fields["memory"], fields["status"]) == ("first-touch", "partial")
+    assert "SYS_NICE" in result.stderr
+
+
+@only_preamble
+@pytest.mark.parametrize(
+    ("options", "cpus", "policy"),
+    [
+        ({"memory": "preferred"}, NODE_CPUS[1], "prefer:1"),
+        ({"memory": "host"}, NODE_CPUS[1], "bind:0-1"),
+        ({"memory": "none", "cpus": "socket"}, NODE_CPUS[1], "default"),
+        ({"memory": "bind", "cpus": "none"}, list(range(12)), "bind:1"),
+        ({"cpus": "0/1/4/5-6"}, [5, 6], "bind:1"),
+        ({"numa_nodes": "1,1,1,0", "cpus": "core-complex"}, NODE_CPUS[0], "bind:0"),
+    ],
+)
+def test_options(start, options, cpus, policy):
+    report = seen(start(LAST, options=options))
+    assert (report["cpus"], report["policy"]) == (cpus, policy)
+    assert report["pages_on"] == [0 if "numa_nodes" in options else 1]
+
+
+@only_preamble
+def test_stated_node_for_a_gpu_without_one(start):
+    env = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE]), "NEMO_NUMA_NODES": f"{GPU_WITHOUT_NODE}=1"}
+    assert_on(seen(start(env)), 1)
+
+
+@only_preamble
+def test_gpu_that_reports_its_own_memory_node_goes_by_local_cpus(start):
+    setup = f"echo 3 >three; mount --bind three /sys/bus/pci/devices/{GPUS[3]}/numa_node"
+    assert_on(seen(start(LAST, setup=setup)), 1)
+
+
+@only_preamble
+def test_cpuset_mems_that_excludes_the_node(start):
+    result = start(LAST, mems="0,3")
+    assert_on(seen(result), 0, NODE_CPUS[1])
+    assert "cpuset.mems" in result.stderr
+
+
+@only_preamble
+def test_ranks_that_each_see_one_gpu_get_disjoint_cores_and_nics(start, guest):
+    nics = Sysfs(guest.folder / "nics").nic("mlx5_0", "0000:43:00.0", 1).nic("mlx5_1", "0000:44:00.0", 1)
+    setup = f"""
+        mount -t tmpfs class /sys/class
+        ln -s {nics.root}/sys/class/* /sys/class
+        mkdir -p /dev/infiniband && cp {nics.root}/dev/infiniband/* /dev/infiniband"""
+    options = {"cpus": "exclusive", "nic_export": "ucx,nvshmem,nccl"}
+    for task, cpus in enumerate([[4, 5], [6, 7]]):
+        env = {"SLURM_LOCALID": task, "FAKE_GPUS": fake_gpus([GPUS[2 + task]]), "UCX_NET_DEVICES": "eth0,mlx5_9:1"}
+        report = seen(start(env, options=options, setup=setup))
+        assert_on(report, 1, cpus)
+        assert report["exports"] == {
+            "UCX_NET_DEVICES": f"mlx5_{task}:1,eth0",
+            "NVSHMEM_HCA_LIST": f"mlx5_{task}:1",
+            "NCCL_IB_HCA": "=mlx5_0:1,mlx5_1:1",
+        }
+
+
+def test_bash_preamble_binds_a_command_that_is_not_python(guest, standins):
+    preamble = write_preamble(guest.folder / "bash-task.sh", ["bash", "-c", f"python {WHERE}"], python=False)
+    assert_on(seen(guest.run([preamble], {**LAST, "PATH": standins.bare_path})), 1)
+
+
+@pytest.mark.parametrize("delivery", ["carried", "installed"])
+def test_task_wrapped_by_wrap_task(guest, delivery):
+    import nemo_run as run
+
+    from nemo_numa import wrap_task
+
+    task = wrap_task(run.Script(str(WHERE), entrypoint="python"), enabled=True, delivery=delivery)
+    command = task.to_command(with_entrypoint=True, filename=str(guest.folder / "task.sh"), is_local=True)
+    assert_on(seen(guest.run(command, LAST)), 1)

@@ -1,0 +1,59 @@
+/* A stand-in for libnvidia-ml.so.1, complete enough for the real pynvml.
+ *
+ * FAKE_GPUS is "BUS_ID,UUID,MODEL[,MIG_ID];...". A model named "denied" is a GPU that a cgroup keeps closed.
+ * FAKE_NVML is "hang" or "fail".
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, NOT_LOADED = 9, MOST = 64 };
+
+typedef struct { char bus_id[32], uuid[96], model[96]; } device;
+typedef struct { char legacy_id[16]; unsigned domain, bus, slot, ids[2]; char bus_id[32]; } pci_info;
+
+static device gpus[MOST], migs[MOST];
+static unsigned count;
+
+int nvmlInitWithFlags(unsigned flags) {
+    const char *mode = getenv("FAKE_NVML"), *list = getenv("FAKE_GPUS");
+    while (mode && !strcmp(mode, "hang")) pause();
+    if (!list || (mode && !strcmp(mode, "fail"))) return NOT_LOADED;
+    char *copy = strdup(list), *rest = copy, *entry;
+    for (count = 0; count < MOST && (entry = strsep(&rest, ";")) && *entry; count++) {
+        device *gpu = &gpus[count];
+        sscanf(entry, "%31[^,],%95[^,],%95[^,],%95s", gpu->bus_id, gpu->uuid, gpu->model, migs[count].uuid);
+    }
+    free(copy);
+    return OK;
+}
+
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "stand-in error"; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return OK; }
+int nvmlDeviceGetName(device *gpu, char *out, unsigned size) { snprintf(out, size, "%s", gpu->model); return OK; }
+int nvmlDeviceGetUUID(device *gpu, char *out, unsigned size) { snprintf(out, size, "%s", gpu->uuid); return OK; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device **out) {
+    if (index >= count) return INVALID;
+    *out = &gpus[index];
+    return strcmp(gpus[index].model, "denied") ? OK : NO_PERMISSION;
+}
+
+int nvmlDeviceGetPciInfo_v3(device *gpu, pci_info *out) {
+    memset(out, 0, sizeof *out);
+    sscanf(gpu->bus_id, "%x:%x:%x", &out->domain, &out->bus, &out->slot);
+    strcpy(out->bus_id, gpu->bus_id);
+    return OK;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(device *gpu, unsigned *out) {
+    *out = 2;
+    return *migs[gpu - gpus].uuid ? OK : UNSUPPORTED;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(device *gpu, unsigned slot, device **out) {
+    *out = &migs[gpu - gpus];
+    return slot == 1 ? OK : NOT_FOUND;
+}
