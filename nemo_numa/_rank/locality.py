@@ -12,6 +12,7 @@ class Locality:
     def __init__(self, machine: Machine, settings: Settings) -> None:
         self._nodes = machine.nodes
         self._cpu_nodes = machine.cpu_nodes
+        self.one_node = len(self._cpu_nodes) == 1 and machine.all_nodes
         self._stated = settings.numa_nodes if isinstance(settings.numa_nodes, dict) else {}
 
     def checked(self, node: int) -> int:
@@ -24,7 +25,7 @@ class Locality:
     def node_of(self, device: Location) -> int:
         if device.address in self._stated:
             return self.checked(self._stated[device.address])
-        if len(self._cpu_nodes) == 1:
+        if self.one_node:
             return self._cpu_nodes[0]
         name = f"the GPU at {device.address}" if device.address else "a GPU"
         remedy = "state the nodes with --numa-nodes (NEMO_NUMA_NODES), as ADDRESS=NODE,... or one per local rank"

@@ -49,6 +49,7 @@ class Port:
     rate: float | None = None  # Gb/s. 0 where the source holds rates and this port has none.
     link_rate: float | None = None  # Of the PCI link, in Gb/s.
     can_open: bool | None = None  # Whether its verbs device can be opened.
+    named: bool = True  # False where the source holds no name, and `name` stands in for one.
 
     @property
     def label(self) -> str:
@@ -78,6 +79,8 @@ class Machine:
     order_known: bool = True  # False where CUDA may number `gpus` in another order.
     hidden_gpus: tuple[Gpu, ...] = ()  # On the PCI bus, but kept from the driver by a container or cgroup.
     no_driver: Notice | None = None  # Why the driver gave no GPUs.
+    all_nodes: bool = True  # False where the source lists only the nodes that have devices.
+    nodes_numbered: bool = True  # False where the source holds no node numbers, and the keys of `nodes` stand in.
 
     @property
     def cpu_nodes(self) -> list[int]:

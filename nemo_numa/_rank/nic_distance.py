@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from .machine import Gpu, Machine, Port
 
-# Lower is closer. The gaps leave room for switch depth and node distance within a step.
-_COSTS = {"PIX": 0, "PXB": 20, "PHB": 100, "NODE": 200, "SYS": 1000}
+# Lower is closer. The gaps leave room for switch depth and node distance within a step, and make one path
+# between nodes cost more than all the paths within nodes together.
+_COSTS = {"PIX": 0, "PXB": 20, "PHB": 100, "NODE": 200, "SYS": 100_000}
 _UNKNOWN_DISTANCE = 255
 
 

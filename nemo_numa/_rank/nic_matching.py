@@ -16,13 +16,19 @@ def match_nics(costs: list[list[int]], spread: bool) -> list[list[int]]:
         first = _assign(closest, nics, gpus)
     chosen = [[nic] for nic in first]
 
+    # The GPUs that have a close NIC to themselves pool it with the spare ones, and share the pool out evenly.
+    alone = [gpu for gpu, nic in enumerate(first) if nic in closest[gpu] and first.count(nic) == 1]
+    kept = set(first).difference(first[gpu] for gpu in alone)
     takers: dict[int, dict[int, int]] = {}
-    for gpu, tier in enumerate(closest):
-        for nic in tier.keys() - first:
+    for gpu in alone:
+        for nic in closest[gpu].keys() - kept:
             takers.setdefault(nic, {})[gpu] = 0
-    spare = sorted(takers)
-    for nic, gpu in zip(spare, _assign([takers[nic] for nic in spare], gpus, nics), strict=True):
-        chosen[gpu].append(nic)
+    if len(takers) > len(alone):
+        for gpu in alone:
+            chosen[gpu] = []
+        pool = sorted(takers)
+        for nic, gpu in zip(pool, _assign([takers[nic] for nic in pool], gpus, nics), strict=True):
+            chosen[gpu].append(nic)
 
     # GPUs that see the NICs alike take neighbouring ones, which keeps the ports of one card together.
     alike: dict[tuple[int, ...], list[int]] = {}

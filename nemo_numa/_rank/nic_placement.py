@@ -33,6 +33,12 @@ class NicPlanner:
             for peer, nics in zip(order, match_nics(costs, settings.nic == "spread"), strict=True):
                 self._matched[peer] = [self.usable[nic] for nic in nics]
 
+    @property
+    def idle(self) -> list[Port]:
+        """The usable ports that the matching gives to no peer."""
+        taken = {port.label for own in self._matched for port in own}
+        return [port for port in self.usable if port.label not in taken]
+
     def place(
         self, local_rank: int, peer: int, notices: list[Notice]
     ) -> tuple[tuple[NicLink, ...], tuple[tuple[str, str], ...]]:
@@ -68,7 +74,9 @@ class NicPlanner:
         unplaced = gpu_node is None or (
             all(self.port_nodes[label] is None for label in far) and not any(gpu.nic_distances for gpu in self._peers)
         )
-        where = "may be across sockets, as its node is unknown" if unplaced else "is across sockets (SYS)"
+        where = "is across sockets (SYS)" if self._machine.sockets else "is across sockets, or nodes of one (SYS)"
+        if unplaced:
+            where = "may be across sockets, as its node is unknown"
         cause = f"the path from local rank {local_rank}'s GPU to {','.join(far)} {where}"
         return [Notice("nic-remote", cause, "give the job a usable NIC beside that GPU, if the host has one")]
 

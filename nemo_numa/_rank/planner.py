@@ -89,15 +89,15 @@ class Planner:
                     raise NumaError(*parts)
                 notices.append(Notice(*parts))
             return self.gpus[index]
-        if machine.no_driver:
-            code, cause, remedy = machine.no_driver.args
-        elif self.gpus:
+        if self.gpus:
             code, remedy = "too-many-ranks", "start one rank per GPU, or name each rank's node with --numa-nodes"
             cause = f"there are more ranks than GPUs: the rank needs GPU {index}, and only {len(self.gpus)} visible"
+        elif machine.no_driver:
+            code, cause, remedy = machine.no_driver.args
         else:
             code, remedy = "no-gpu", "check CUDA_VISIBLE_DEVICES, or name each rank's node with --numa-nodes"
             cause = f"no GPU is visible (the driver shows {len(machine.gpus)})"
-        if len(machine.cpu_nodes) != 1 or self.settings.nic_export:
+        if not self.locality.one_node or self.settings.nic_export:
             raise NumaError(code, cause, remedy)
         notices.append(Notice(code, f"{cause}; the host has one NUMA node, so that one is used", remedy))
         return None
@@ -106,7 +106,7 @@ class Planner:
         self, local_rank: int, peer: int | None, node: int, in_use: list[int | None], notices: list[Notice]
     ) -> Share:
         ranks = max(self._local_size or 0, local_rank + 1)
-        if len(self.machine.cpu_nodes) == 1 and not self._peers_hidden and ranks > len(self.peers):
+        if self.locality.one_node and not self._peers_hidden and ranks > len(self.peers):
             return Share(local_rank, ranks, ranks)  # Ranks without a GPU need a slice too.
         if peer is None:
             return Share(local_rank, ranks, ranks)
@@ -116,7 +116,7 @@ class Planner:
             mask = limits.affinity or home
             if home.isdisjoint(mask):
                 mask = limits.cpuset or home
-            if not home <= mask and not (self._shared_mask and len(self.machine.gpus) > 1):
+            if not home <= mask and not (self._shared_mask and ranks > 1 and len(self.machine.gpus) > 1):
                 # Someone has already cut this rank a piece of the node.
                 if self.settings.cpus == "exclusive" and ranks > 1 and mask == limits.cpuset:
                     cause = "the other ranks' GPUs are hidden, so ranks that share this cpuset also share its cores"

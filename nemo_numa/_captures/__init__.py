@@ -1,0 +1,1 @@
+"""Other descriptions of a machine, each read into the same Machine."""

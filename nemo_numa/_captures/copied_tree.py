@@ -1,0 +1,123 @@
+"""A `Tree` over a copy of /sys. It follows links itself, so that none can lead to the machine that reads the copy."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from typing import Protocol
+
+from nemo_numa._captures import bounds
+from nemo_numa._rank.tree import Tree
+
+Steps = tuple[str, ...]
+_MOST_LINKS = 40  # As in the kernel.
+
+
+class LeavesCopy(Exception):
+    """Neither a NumaError nor an OSError, both of which the sysfs readers may pass over."""
+
+    def __init__(self, place: Steps, target: str) -> None:
+        super().__init__(f"{'/'.join(place)[:200]} leads out of the copy or in a circle ({target[:200]})")
+
+
+class Storage(Protocol):
+    """Files by their steps from the top of a directory or archive. No method follows a link."""
+
+    def read(self, steps: Steps) -> bytes: ...
+
+    def names(self, steps: Steps) -> list[str]: ...
+
+    def link(self, steps: Steps) -> str | None: ...
+
+
+class Directory:
+    def __init__(self, path: str) -> None:
+        self._top = os.path.realpath(path)
+        self._given = os.path.abspath(path)
+        self._tree = Tree(self._top)
+        os.listdir(self._top)  # An unreadable directory is not an empty one.
+
+    def read(self, steps: Steps) -> bytes:
+        path = _joined(steps)
+        if not stat.S_ISREG(os.lstat(self._top + path).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file")  # Opening a device can have effects.
+        return self._tree.read_bytes(path)
+
+    def names(self, steps: Steps) -> list[str]:
+        return self._tree.names(_joined(steps))
+
+    def link(self, steps: Steps) -> str | None:
+        target = self._tree.link(_joined(steps))
+        for top in (self._top.rstrip("/"), self._given):
+            if target and target.startswith(f"{top}/"):  # Absolute, and yet inside.
+                return "../" * (len(steps) - 1) + target[len(top) + 1 :]
+        return target
+
+
+def _joined(steps: Steps) -> str:
+    return "/" + "/".join(steps)
+
+
+class CopiedTree(Tree):
+    """`top` is the folder of `storage` that stands for `mount`, which is `/` or `/sys`."""
+
+    def __init__(self, storage: Storage, top: Steps = (), mount: str = "") -> None:
+        super().__init__("copy")  # The readers take an empty root for the live machine.
+        self._storage = storage
+        self._mount = mount
+        self._resolved: dict[str, Steps] = {mount: top}
+        self._cpu_sets = bounds.CpuSets()
+
+    def read_bytes(self, path: str) -> bytes:
+        return self._storage.read(self._resolve(path))
+
+    def names(self, path: str) -> list[str]:
+        try:
+            return self._storage.names(self._resolve(path))
+        except FileNotFoundError:
+            return []
+
+    def link(self, path: str) -> str | None:
+        folder, _, name = path.rpartition("/")
+        return self._storage.link((*self._resolve(folder), name))
+
+    def can_open(self, device: str) -> bool | None:
+        """A copy shows only whether the file was there, and only if it took the folder along."""
+        folder, _, name = device.rpartition("/")
+        parent, _, folder_name = folder.rpartition("/")
+        return name in self.names(folder) if folder_name in self.names(parent) else None
+
+    def cpus(self, list_path: str, mask_path: str) -> frozenset[int] | None:
+        cpus = self.value(list_path, self._cpu_sets.from_list)
+        return self.value(mask_path, self._cpu_sets.from_mask) if cpus is None else cpus
+
+    def _resolve(self, path: str) -> Steps:
+        if path not in self._resolved:
+            if not path.startswith(f"{self._mount}/"):
+                raise FileNotFoundError(path)
+            bounds.check_count(path.count("/"), bounds.NESTING, "folders in one path")
+            folder, _, name = path.rpartition("/")
+            self._resolved[path] = self._follow(self._resolve(folder), name)
+        return self._resolved[path]
+
+    def _follow(self, place: Steps, name: str) -> Steps:
+        start, target = (*place, name), name
+        pending, links = [name], 0
+        while pending:
+            step = pending.pop()
+            if step == "..":
+                if not place:
+                    raise LeavesCopy(start, target)
+                place = place[:-1]
+            elif step in ("", "."):
+                continue
+            elif found := self._storage.link((*place, step)):
+                target, links = found, links + 1
+                if target.startswith("/") or links > _MOST_LINKS:
+                    raise LeavesCopy(start, target)
+                bounds.check_count(len(place) + target.count("/"), bounds.NESTING, "folders in one path")
+                pending += reversed(target.split("/"))
+            else:
+                place = (*place, step)
+        return place

@@ -1,0 +1,120 @@
+"""The GPUs and RDMA ports of hwloc XML."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from nemo_numa._captures.pci_devices import check_unique, in_order, is_efa
+from nemo_numa._captures.topology import unnamed_port
+from nemo_numa._captures.xml_document import Element, attribute, required, speed
+from nemo_numa._rank.idsets import parse_id
+from nemo_numa._rank.machine import Gpu, Location, Port
+from nemo_numa._rank.pci import NVIDIA, is_gpu, normalize_address
+
+_PCI_TYPE = re.compile(r"([0-9a-f]{4}) +\[([0-9a-f]{4}):([0-9a-f]{4})\]", re.IGNORECASE)
+_PORT_STATE = re.compile(r"Port(\d{1,3})State")
+_STATES = {"1": "DOWN", "2": "INIT", "3": "ARMED", "4": "ACTIVE", "5": "ACTIVE_DEFER"}
+_INFINIBAND_CLASSES = (0x0207, 0x0C06)
+_OPENFABRICS, _OPENFABRICS_BIT = 3, 1 << 5  # Version 3 turned the kinds of OS device into bits.
+
+
+@dataclass(frozen=True)
+class _Device:
+    location: Location
+    pci_class: int
+    vendor: int
+    device: int
+    link_rate: float | None
+    os_devices: list[Element]
+
+    @property
+    def kind(self) -> str | None:
+        if is_efa(self.vendor, self.device):
+            return "efa"
+        return "infiniband" if self.pci_class in _INFINIBAND_CLASSES else None
+
+    def number_in(self, library: str) -> int | None:
+        names = (re.fullmatch(library + r"(\d{1,5})", each.get("name", "")) for each in self.os_devices)
+        return next((int(name[1]) for name in names if name), None)
+
+
+class HwlocDevices:
+    def __init__(self, root: Element, cpus_of: Callable[[Element], frozenset[int]], version: int) -> None:
+        self._cpus_of = cpus_of
+        self._version = version
+        self._devices = list(self._walk(root, root, ()))
+
+    def _walk(self, element: Element, holder: Element, path: tuple[str, ...]) -> Iterator[_Device]:
+        """`holder` is the nearest object above the PCI tree: the CPUs that hwloc found local to it."""
+        kind = element.get("type")
+        if kind == "PCIDev":
+            location = Location(required(element, "pci_busid", normalize_address), None, self._cpus_of(holder), path)
+            gigabytes = attribute(element, "pci_link_speed", speed)
+            link_rate = round(gigabytes * 8, 1) if gigabytes else None
+            os_devices = element.findall("object[@type='OSDev']")
+            yield _Device(location, *required(element, "pci_type", _pci_ids), link_rate, os_devices)
+        elif kind == "Bridge":
+            path = (*path, attribute(element, "pci_busid", normalize_address) or _host_bridge(element))
+        elif element.get("cpuset"):
+            holder = element
+        for child in element.findall("object"):
+            yield from self._walk(child, holder, path)
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        found = [each for each in self._devices if is_gpu(each.vendor, each.pci_class, each.device)]
+        if not any(each.number_in("rsmi") is not None for each in found) or any(
+            each.number_in("(?:cuda|nvml)") is not None for each in found
+        ):
+            found = [each for each in found if each.vendor == NVIDIA] or found
+        else:
+            found = [each for each in found if each.vendor != NVIDIA]
+        gpus = []
+        for each in found:
+            infos = {name: value for os_device in each.os_devices for name, value in _infos(os_device).items()}
+            gpus.append(Gpu(each.location, infos.get("GPUModel"), tuple(infos.get("NVIDIAUUID", "").split())))
+        return in_order(gpus, ([each.number_in(library) for each in found] for library in ("cuda", "nvml", "rsmi")))
+
+    def why_no_gpus(self) -> str:
+        if not self._devices:
+            return "it lacks the PCI devices, which lstopo leaves out under --no-io"
+        return f"none of its {len(self._devices)} PCI devices is an NVIDIA or AMD GPU"
+
+    def ports(self) -> tuple[Port, ...]:
+        if not any(each.os_devices for each in self._devices):  # They were filtered out, so go by the hardware.
+            return tuple(unnamed_port(each.location, each.kind, each.link_rate) for each in self._devices if each.kind)
+        ports = tuple(
+            Port(required(os_device, "name", str), number, each.location, each.kind, state, link_rate=each.link_rate)
+            for each in self._devices
+            for os_device in each.os_devices
+            if self._is_rdma(os_device)
+            for number, state in (_port_states(os_device) or {1: None}).items()
+        )
+        check_unique((port.label for port in ports), "port")
+        return ports
+
+    def _is_rdma(self, os_device: Element) -> bool:
+        kind = attribute(os_device, "osdev_type", parse_id) or 0
+        return bool(kind & _OPENFABRICS_BIT) if self._version > 2 else kind == _OPENFABRICS
+
+
+def _pci_ids(text: str) -> tuple[int, int, int]:
+    ids = _PCI_TYPE.match(text)
+    if not ids:
+        raise ValueError(f"{text[:40]!r} is not CLASS [VENDOR:DEVICE]")
+    return int(ids[1], 16), int(ids[2], 16), int(ids[3], 16)
+
+
+def _host_bridge(bridge: Element) -> str:
+    """As sysfs names it: the buses `0000:[10-1f]` are below `pci0000:10`."""
+    return "pci" + required(bridge, "bridge_pci", str).partition("-")[0].replace("[", "")
+
+
+def _infos(element: Element) -> dict[str, str]:
+    return {info.get("name", ""): info.get("value", "").strip() for info in element.findall("info")}
+
+
+def _port_states(os_device: Element) -> dict[int, str | None]:
+    states = ((_PORT_STATE.fullmatch(name), value) for name, value in _infos(os_device).items())
+    return {int(port[1]): _STATES.get(value, "UNREADABLE") for port, value in states if port}

@@ -1,0 +1,150 @@
+"""hwloc XML, versions 1 to 3: the nodes and CPUs. `hwloc_devices` reads the PCI tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from nemo_numa._captures import bounds
+from nemo_numa._captures.hwloc_devices import HwlocDevices
+from nemo_numa._captures.topology import Topology, lacks
+from nemo_numa._captures.xml_document import Element, attribute, required, speed
+from nemo_numa._rank.errors import InputError
+from nemo_numa._rank.idsets import parse_id
+from nemo_numa._rank.machine import Limits, Machine, Node
+
+_NODE = re.compile("NUMANode|Node")
+_SOCKET = re.compile("Package|Socket")
+_CORE = re.compile("Core|PU")
+_CACHE = re.compile(r"(L\d)?Cache")  # Not L1iCache or MemCache.
+_INSTRUCTION_CACHE = "2"
+
+
+def read_hwloc(document: Element) -> Topology:
+    version = document.get("version", "1").partition(".")[0].strip()
+    if version not in ("1", "2", "3"):
+        cause = f"it is hwloc XML of version {version[:20]}, and versions 1 to 3 can be read"
+        raise InputError("unknown-version", cause, "export it with `lstopo --export-xml-flags v2`")
+    root = document.find("object")
+    if root is None or not root.get("cpuset"):
+        raise lacks("hwloc's Machine object and its cpuset")
+    if sum(each.get("type") == "Machine" for each in root.iter("object")) > 1:
+        raise InputError("several-machines", "it describes more than one machine", "run lstopo on one of them")
+    processors = _Processors(root)
+    nodes = processors.nodes(_distances(document, processors.node_numbers))
+    devices = HwlocDevices(root, processors.cpus_of, int(version))
+    machine = Machine(
+        nodes,
+        devices.gpus(),
+        devices.ports(),
+        cores=processors.groups(_CORE),
+        caches=processors.groups(_CACHE),
+        sockets=processors.groups(_SOCKET),
+        limits=processors.limits(),
+    )
+    return Topology(machine, "hwloc", no_gpus=devices.why_no_gpus())
+
+
+class _Processors:
+    def __init__(self, root: Element) -> None:
+        self._root = root
+        self._sets = bounds.CpuSets()
+        self._node_objects = [each for each in root.iter("object") if _NODE.fullmatch(each.get("type", ""))]
+        bounds.check_count(len(self._node_objects), bounds.NODES, "NUMA nodes")
+        self.node_numbers = [required(each, "os_index", parse_id) for each in self._node_objects]
+        if len(set(self.node_numbers)) < len(self.node_numbers):
+            raise ValueError("it lists a NUMA node more than once")
+
+    def _set(self, element: Element, name: str) -> frozenset[int]:
+        if element.get(name, "").startswith("0xf...f"):  # hwloc's "all", for the nodes of a machine without NUMA.
+            return frozenset()
+        return attribute(element, name, self._sets.from_mask) or frozenset()
+
+    def _online(self, element: Element) -> frozenset[int]:
+        return self._set(element, "online_cpuset" if element.get("online_cpuset") else "cpuset")
+
+    def cpus_of(self, element: Element) -> frozenset[int]:
+        """Inside a cgroup, hwloc leaves the CPUs that it may not use out of all but the complete sets."""
+        return self._online(element) or self._set(element, "complete_cpuset")
+
+    def nodes(self, distances: dict[int, dict[int, int]]) -> dict[int, Node]:
+        if not self._node_objects:  # Version 1, on a machine without NUMA.
+            return {0: Node(self.cpus_of(self._root), _memory(self._root))}
+        sized = any(map(_memory, self._node_objects))
+        numbered = zip(self.node_numbers, self._node_objects, strict=True)
+        nodes = {}
+        claimed: set[int] = set()
+        # hwloc gives a node without CPUs (HBM, CXL, a GPU's memory) those near it. Plain, small, early nodes own them.
+        for number, each in sorted(
+            numbered, key=lambda pair: (_is_special(pair[1]), len(self.cpus_of(pair[1])), pair[0])
+        ):
+            cpus = self.cpus_of(each)
+            if each.get("subtype") == "GPUMemory" or not claimed.isdisjoint(cpus):
+                cpus = frozenset()
+            claimed |= cpus
+            nodes[number] = Node(cpus, _memory(each) or (0 if sized else None), distances.get(number))
+        if not claimed:
+            raise lacks("the NUMA nodes' CPUs")
+        return dict(sorted((self._forbidden_nodes() | nodes).items()))
+
+    def _forbidden_nodes(self) -> dict[int, Node]:
+        """The nodes that cpuset.mems hid from hwloc. Without them, their GPUs would seem to be on another."""
+        listed = frozenset().union(*(self._set(each, "complete_cpuset") for each in self._node_objects))
+        orphans = self._set(self._root, "complete_cpuset") - listed
+        hidden = self._set(self._root, "complete_nodeset").difference(self.node_numbers)
+        if not (orphans and hidden):
+            return {}
+        found: dict[int, frozenset[int]] = {}
+        for each in self._root.iter("object"):
+            if len(own := self._set(each, "complete_nodeset")) == 1 and own <= hidden:
+                found[min(own)] = found.get(min(own), frozenset()) | self.cpus_of(each) & orphans
+        return {number: Node(found.get(number) or (orphans if len(hidden) == 1 else None)) for number in hidden}
+
+    def groups(self, kind: re.Pattern[str]) -> tuple[frozenset[int], ...] | None:
+        """The CPUs of the outermost objects of one kind, unless the file has dropped some."""
+
+        def outermost(element: Element) -> Iterator[frozenset[int]]:
+            if kind.fullmatch(element.get("type", "")) and element.get("cache_type") != _INSTRUCTION_CACHE:
+                yield self.cpus_of(element)
+            else:
+                for child in element.findall("object"):
+                    yield from outermost(child)
+
+        groups = sorted(filter(None, set(outermost(self._root))), key=min)
+        return tuple(groups) if groups and frozenset().union(*groups) >= self._online(self._root) else None
+
+    def limits(self) -> Limits:
+        cpus = self._set(self._root, "allowed_cpuset") or None
+        return Limits(cpus, cpus, self._set(self._root, "allowed_nodeset") or None)
+
+
+def _is_special(node: Element) -> bool:
+    return node.get("subtype", "DRAM") != "DRAM"
+
+
+def _memory(element: Element) -> int | None:
+    return attribute(element, "local_memory", lambda text: parse_id(text, 1 << 62))
+
+
+def _distances(document: Element, numbers: list[int]) -> dict[int, dict[int, int]]:
+    for matrix in document.findall("distances2"):
+        latency = matrix.get("name", "NUMALatency") == "NUMALatency"
+        if latency and matrix.get("type") == "NUMANode" and matrix.get("indexing") == "os":
+            order, values = (
+                [parse_id(word, 1 << 62) for part in matrix.findall(tag) for word in (part.text or "").split()]
+                for tag in ("indexes", "u64values")
+            )
+            return _rows(order, values)
+    for matrix in document.findall("object/distances"):  # Version 1: relative values, in the order of the file.
+        base = attribute(matrix, "latency_base", speed) or 1
+        return _rows(numbers, [round((attribute(each, "value", speed) or 0) * base) for each in matrix])
+    return {}
+
+
+def _rows(order: list[int], values: list[int]) -> dict[int, dict[int, int]]:
+    if len(values) != len(order) ** 2:
+        return {}
+    size = len(order)
+    return {
+        node: dict(zip(order, values[row * size : (row + 1) * size], strict=True)) for row, node in enumerate(order)
+    }

@@ -1,0 +1,22 @@
+"""This machine, for `plan` and `capture`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from nemo_numa._rank.discovery import discover
+from nemo_numa._rank.machine import Machine
+from nemo_numa._rank.options import Settings
+from nemo_numa._rank.records import replace
+from nemo_numa._rank.tree import Tree
+from nemo_numa._rank.visibility import names_ids, visible_indices
+
+
+def read_live(settings: Settings, environ: Mapping[str, str], tree: Tree) -> Machine:
+    """Where the driver gives no answer (an AMD host, a container without it), the GPUs on the bus stand in."""
+    machine = discover(settings, environ, tree, whole=True)
+    if not (machine.no_driver and machine.hidden_gpus):
+        return machine
+    devices = environ.get("CUDA_VISIBLE_DEVICES")
+    visible = None if names_ids(devices) else visible_indices(devices, machine.hidden_gpus)  # The bus has no UUIDs.
+    return replace(machine, gpus=machine.hidden_gpus, hidden_gpus=(), visible=visible)

@@ -1,0 +1,27 @@
+"""What the XML readers have in common: telling GPUs and NICs among PCI devices, and the GPUs' order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from nemo_numa._rank.machine import Gpu
+from nemo_numa._rank.pci import AMAZON, address_order
+
+
+def is_efa(vendor: int | None, device: int | None) -> bool:
+    return vendor == AMAZON and (device or 0) >> 4 == 0xEFA
+
+
+def check_unique(names: Iterable[str | None], what: str) -> None:
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise ValueError(f"it lists the {what} {name[:100]} more than once")
+
+
+def in_order(gpus: Sequence[Gpu], numberings: Iterable[Sequence[int | None]]) -> tuple[Gpu, ...]:
+    """By the first numbering that covers every GPU, else by address."""
+    check_unique((gpu.location.address for gpu in gpus), "GPU")
+    numbers = next((numbers for numbers in numberings if None not in numbers), [0] * len(gpus))
+    places = sorted(range(len(gpus)), key=lambda place: (numbers[place], address_order(gpus[place].location.address)))
+    return tuple(gpus[place] for place in places)

@@ -1,0 +1,76 @@
+"""Recognises a topology file by its content, and hands it to that format's reader."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+
+from nemo_numa._captures import bounds, capture_read, smi_matrix, xml_document
+from nemo_numa._captures.archives import Archive, is_tar, is_ttar, read_tar, read_ttar
+from nemo_numa._captures.compression import unpack
+from nemo_numa._captures.copied_tree import Directory, LeavesCopy
+from nemo_numa._captures.hwloc_xml import read_hwloc
+from nemo_numa._captures.nccl_xml import read_nccl
+from nemo_numa._captures.smi_topo import read_smi_topo
+from nemo_numa._captures.sysfs_copy import read_sysfs_copy
+from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
+from nemo_numa._common.inputs import COLOUR_CODE, decode_text, display_name, read_bytes, unreadable
+from nemo_numa._rank.errors import InputError, NumaError
+
+_FORMATS = (
+    "give a `nemo-numa capture`, a sysfs directory or tarball, hwloc XML (`lstopo host.xml`), NCCL topology XML "
+    "or the output of `nvidia-smi topo -m`"
+)
+_SMI_QUERY = re.compile(r"<nvidia_smi_log\b|=NVSMI LOG=")
+_XML_READERS: dict[str, Callable[[xml_document.Element], Topology]] = {"topology": read_hwloc, "system": read_nccl}
+
+
+def read_topology(path: str) -> Topology:
+    """Read a file, a directory, or standard input for `-`. Whatever is wrong with it is an InputError."""
+    name = display_name(path)
+    data = None if path != "-" and os.path.isdir(path) else read_bytes(path, bounds.FILE_BYTES)
+    try:
+        topology = read_sysfs_copy(Directory(path)) if data is None else parse_topology(data)
+        bounds.check_machine(topology.machine)
+        return topology
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except NumaError as error:
+        code, cause, remedy = error.args
+    except ValueError as error:
+        code, cause, remedy = "bad-file", str(error), "copy or save it again, whole and unedited"
+    except bounds.PastLimit as error:
+        code, cause, remedy = "file-too-large", str(error), f"check that it is the right file, or {USE_A_CAPTURE}"
+    except LeavesCopy as error:
+        code, cause, remedy = "unsafe-link", str(error), f"copy /sys with its links unchanged, or {USE_A_CAPTURE}"
+    raise InputError(code, f"{name}: {cause}", remedy)
+
+
+def parse_topology(packed: bytes) -> Topology:
+    data = unpack(packed)
+    if is_tar(data):
+        return _read_archive(read_tar(data))
+    bounds.check_size(len(data), bounds.TEXT_BYTES, "it is no tarball, and")
+    if is_ttar(data):
+        return _read_archive(read_ttar(data))
+    text = COLOUR_CODE.sub("", decode_text(data, "it"))
+    if _SMI_QUERY.search(text):
+        what = "the NUMA nodes, their CPUs and the GPUs' locality, which `nvidia-smi -q` does not print"
+        raise lacks(what, f"use the output of `nvidia-smi topo -m`, or {USE_A_CAPTURE}")
+    if root := xml_document.find_root(text, tuple(_XML_READERS)):
+        return _XML_READERS[root](xml_document.parse(text, root))
+    if smi_matrix.has_header(text):
+        return read_smi_topo(text)
+    if (start := capture_read.find_start(text)) is not None:
+        return capture_read.read_capture(text[start:])
+    raise InputError(
+        "unknown-format", "it is in no topology format that can be read, or its start is cut off", _FORMATS
+    )
+
+
+def _read_archive(archive: Archive) -> Topology:
+    topology = read_sysfs_copy(archive)  # First, because what an archive lacks says more than a stray link.
+    if archive.link_out:
+        raise archive.link_out
+    return topology

@@ -1,0 +1,124 @@
+"""The table that `nvidia-smi topo -m` prints, from text however it was pasted."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from nemo_numa._captures import bounds
+from nemo_numa._captures.topology import lacks
+from nemo_numa._rank.errors import InputError
+
+CPUS, NODES, GPU_NODE = "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"
+
+_GPU = re.compile(r"GPU\d{1,4}")
+_HEADER = re.compile(r"GPU\d{1,4}[\s|*`\"│]{1,200}(?:GPU\d|NIC\d|CPU\sAffinity|\w{1,64}_\d)", re.IGNORECASE)
+_COLUMN = re.compile(r"CPU Affinity|NUMA Affinity|GPU NUMA ID|\S+", re.IGNORECASE)
+_LINK = re.compile(r"X|[A-Z][A-Z0-9]{1,5}")
+_LEGEND = re.compile(r"\b(NIC\d{1,4}) ?:\s+(\S+)\s*$")
+# A colour code whose escape character was dropped, or shown, on the way.
+_BROKEN_COLOUR_CODE = re.compile(r"(?:\^\[|\\e|\\033|\\x1b|[␛\ufffd])?\[\d{1,2}m")
+# What Markdown, word processors and web pages do to the characters.
+_PLAIN = str.maketrans({"\u2013": "-", "\u2011": "-", "\u2212": "-", "│": "|"} | dict.fromkeys('*`\\"\u200b\ufeff'))
+_LINE_LENGTH = 16_384
+_BLANK_CELL = 12  # Columns between two cells, where one step of a tab is at most 8.
+
+
+@dataclass(frozen=True)
+class Row:
+    """One GPU."""
+
+    name: str
+    links: dict[str, str]  # By NIC: its name, or the header's NIC0 if there is no legend.
+    affinities: dict[str, str]  # By column, without the blank and N/A ones.
+
+
+def has_header(text: str) -> bool:
+    return bool(_HEADER.search(text))
+
+
+def read_matrix(text: str) -> list[Row]:
+    bounds.check_count(text.count("\n"), bounds.ITEMS, "lines")
+    lines = [
+        _tabbed(line)
+        for line in _BROKEN_COLOUR_CODE.sub("", text).split("\n")
+        if ("GPU" in line or "NIC" in line) and len(line) < _LINE_LENGTH
+    ]
+    # Other tables, such as that of `topo -p2p`, have no affinities.
+    starts = [place for place, line in enumerate(lines) if has_header(line) and CPUS.lower() in _spaced(line).lower()]
+    if not starts:
+        raise lacks(f"the {CPUS} column", "paste all of the output of `nvidia-smi topo -m`, without wrapping its lines")
+    tables = [_table(lines[start:end]) for start, end in zip(starts, [*starts[1:], len(lines)], strict=True)]
+    if any(table != tables[0] for table in tables):
+        raise InputError("several-machines", f"it holds {len(tables)} tables that differ", "keep one of them")
+    return tables[0]
+
+
+def _tabbed(line: str) -> str:
+    line = line.translate(_PLAIN)
+    return "\t".join(cell.strip() for cell in line.split("|")) if line.count("|") > 2 else line
+
+
+def _spaced(line: str) -> str:
+    return " ".join(line.split())
+
+
+def _table(lines: list[str]) -> list[Row]:
+    header = _spaced(lines[0])
+    columns = _COLUMN.findall(header[max(header.find("GPU"), 0) :])
+    columns = columns[next((place for place, name in enumerate(columns) if _GPU.fullmatch(name)), len(columns)) :]
+    known = {name.lower(): name for name in (CPUS, NODES, GPU_NODE)}
+    columns = [known.get(name.lower(), name) for name in columns]
+    if CPUS not in columns or len(set(columns)) < len(columns):
+        raise ValueError("the table's header is garbled")
+    devices, affinities = columns[: columns.index(CPUS)], columns[columns.index(CPUS) :]
+    if affinities != [CPUS, NODES, GPU_NODE][: len(affinities)] and affinities[:3] != [CPUS, NODES, GPU_NODE]:
+        raise ValueError(f"the table's header is cut short or wrapped after {CPUS}")
+    gpus = [name for name in devices if _GPU.fullmatch(name)]
+    bounds.check_count(len(gpus), bounds.GPUS, "GPUs")
+    bounds.check_count(len(devices) - len(gpus), bounds.PORTS, "NIC ports")
+    names = _nic_names([name for name in devices if name not in gpus], lines)
+
+    rows: dict[str, Row] = {}
+    for line in lines[1:]:
+        words = line.split()
+        start = next((place for place, word in enumerate(words) if _GPU.fullmatch(word)), len(words))
+        name, *cells = words[start:] or [""]
+        if "X" not in cells or name in rows:
+            continue
+        links = dict(zip(devices, cells, strict=False))
+        if links.get(name) != "X" or len(links) < len(devices) or not all(map(_LINK.fullmatch, links.values())):
+            raise ValueError(f"the row of {name} does not match the header: a line is cut short or wrapped")
+        values = _affinities(name, line, cells[len(devices) :], affinities)
+        rows[name] = Row(name, {nic: links[column] for column, nic in names.items()}, values)
+    if missing := [name for name in gpus if name not in rows]:
+        raise ValueError(f"the table is cut short: it has no whole row for {missing[0]}")
+    return [rows[name] for name in sorted(gpus, key=lambda name: int(name[3:]))]
+
+
+def _affinities(gpu: str, line: str, values: list[str], columns: list[str]) -> dict[str, str]:
+    if len(values) < len(columns) and values and _starts_with_blank(line, len(values)):
+        values = ["", *values]  # No CPU beside the GPU is in nvidia-smi's own cpuset.
+    elif len(values) < len(columns) and values[-1:] == ["N/A"] and not values[0].isdigit():
+        values = [*values, *["N/A"] * (len(columns) - len(values))]  # The driver knows no node, and leaves a blank.
+    if values[-1:] == ["N/A"] and not values[0]:
+        values += ["N/A"] * (len(columns) - len(values))
+    if len(values) != len(columns):
+        raise ValueError(f"the row of {gpu} has {len(values)} values for the columns {', '.join(columns)}")
+    return {column: value for column, value in zip(columns, values, strict=True) if value not in ("", "N/A")}
+
+
+def _starts_with_blank(line: str, values: int) -> bool:
+    """Whether there is a blank cell before the last `values` words."""
+    link, first = list(re.finditer(r"\S+", line))[-values - 1 :][:2]
+    gap = line[link.end() : first.start()]
+    return gap.count("\t") > 1 if "\t" in gap else len(gap) >= _BLANK_CELL
+
+
+def _nic_names(columns: list[str], lines: list[str]) -> dict[str, str]:
+    """Older drivers put the names in the header, and newer ones in a legend."""
+    legend = {found[1]: found[2] for line in lines if (found := _LEGEND.search(line))}
+    names = {column: legend.get(column, column) for column in columns}
+    if legend and (not legend.keys() >= set(columns) or len(set(names.values())) < len(names)):
+        raise ValueError("its NIC legend is cut short")
+    return names

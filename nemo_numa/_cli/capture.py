@@ -1,0 +1,40 @@
+"""`nemo-numa capture`."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated
+
+import typer
+
+from nemo_numa._cli.output import JsonFlag, print_json, say
+from nemo_numa._planning.saving import save_capture
+from nemo_numa._planning.wording import summary
+
+
+def register(app: typer.Typer) -> None:
+    app.command("capture")(capture)
+
+
+def capture(
+    out: Annotated[str, typer.Argument(metavar="[OUT.json]", help="The file to write; - prints the capture.")] = "-",
+    as_json: JsonFlag = False,
+) -> None:
+    """Save this machine, for `plan` elsewhere or for a bug report.
+
+    The file holds no host name, serial number, UUID or hardware address.
+
+    \b
+    Example:
+      nemo-numa capture host.json
+      nemo-numa plan --topology host.json
+    """
+    machine, warnings = save_capture(out, os.environ)
+    if as_json and out != "-":
+        counts = {"nodes": len(machine.cpu_nodes), "gpus": len(machine.gpus), "ports": len(machine.ports)}
+        print_json({"path": out, **counts, "warnings": [str(warning) for warning in warnings]})
+        return
+    if out != "-":
+        say(f"Wrote {out}: {summary(machine)}.")
+    for warning in warnings:
+        say(f"warning: {warning} (code={warning.code})", "yellow", stderr=True)

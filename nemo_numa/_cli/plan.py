@@ -1,0 +1,88 @@
+"""`nemo-numa plan`."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from nemo_numa._cli.binding_options import with_binding_options
+from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
+from nemo_numa._planning.picture import draw
+from nemo_numa._planning.plan import Plan
+from nemo_numa._planning.request import Request, answer
+from nemo_numa._planning.saving import check_apart, save_text
+from nemo_numa._planning.wording import counted, summary
+from nemo_numa._rank.errors import InputError
+from nemo_numa._rank.idsets import format_list
+from nemo_numa._rank.placement import RankPlacement
+
+_TOPOLOGY_HELP = (
+    "Plan the machine in a capture, a sysfs directory or tarball, hwloc XML, NCCL XML or the output of "
+    "`nvidia-smi topo -m`. - reads standard input."
+)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("plan")(with_binding_options(plan))
+
+
+def plan(
+    binding: dict[str, str],
+    topology: Annotated[str | None, typer.Option(metavar="FILE", help=_TOPOLOGY_HELP)] = None,
+    ranks: Annotated[int | None, typer.Option(metavar="N", help="Ranks on the host. Default: one a GPU.")] = None,
+    visible_devices: Annotated[
+        str | None, typer.Option(metavar="LIST", help="What if CUDA_VISIBLE_DEVICES were this, such as 4,5?")
+    ] = None,
+    allowed_cpus: Annotated[
+        str | None, typer.Option(metavar="LIST", help="What if the job's cpuset were this, such as 0-15,64-79?")
+    ] = None,
+    svg: Annotated[
+        str | None, typer.Option(metavar="OUT", help="Also draw the plan. - prints only the picture.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the CPUs, memory and NICs that each rank would get, here or on another machine.
+
+    \b
+    Examples:
+      nemo-numa plan --cpus exclusive
+      nemo-numa plan --topology host.json --nic spread --svg plan.svg
+      nvidia-smi topo -m | nemo-numa plan --topology -
+    """
+    if svg == "-" and as_json:
+        raise InputError("bad-option", "--svg - and --json both need standard output", "give --svg a file name")
+    if svg is not None:
+        check_apart(svg, topology)
+    result, source = answer(Request(topology, binding, ranks, visible_devices, allowed_cpus), os.environ)
+    if svg is not None:
+        save_text(svg, draw(result))
+    if as_json:
+        print_json({"source": source, **result.as_json()})
+    elif svg != "-":
+        _print_plan(result, source)
+
+
+def _print_plan(result: Plan, source: str) -> None:
+    title = f"{counted(len(result.ranks), 'rank')} on {summary(result.machine)} ({source})"
+    print_table(("rank", "GPU", "node", "CPUs", "memory", "NICs"), map(_row, result.ranks), title)
+    exports = [(rank.local_rank, f"{name}={value}") for rank in result.ranks for name, value in rank.exports]
+    if exports:
+        say()
+        print_table(("rank", "export"), exports)
+    if result.rejected_ports:
+        say()
+        print_table(("rejected port", "reason"), result.rejected_ports.items())
+    if result.warnings:
+        say()
+    for warning in result.warnings:
+        say(f"warning: {warning} (code={warning.code})", "yellow")
+
+
+def _row(rank: RankPlacement) -> tuple[object, ...]:
+    nics = [styled(f"{nic.label} ({nic.distance})", "red" if nic.distance == "SYS" else "") for nic in rank.nics]
+    gpu = rank.gpu_pci or (None if rank.gpu_index is None else f"cuda:{rank.gpu_index}")
+    cpus = format_list(rank.cpus) if rank.cpus else None
+    return rank.local_rank, gpu, rank.numa, cpus, rank.memory_label, Text(", ").join(nics) if nics else None
