@@ -41,8 +41,8 @@ class _Device:
 
 
 class HwlocDevices:
-    def __init__(self, root: Element, cpus_of: Callable[[Element], frozenset[int]], version: int) -> None:
-        self._cpus_of = cpus_of
+    def __init__(self, root: Element, local_to: Callable[[Element], frozenset[int] | None], version: int) -> None:
+        self._local_to = local_to
         self._version = version
         self._devices = list(self._walk(root, root, ()))
 
@@ -50,7 +50,7 @@ class HwlocDevices:
         """`holder` is the nearest object above the PCI tree: the CPUs that hwloc found local to it."""
         kind = element.get("type")
         if kind == "PCIDev":
-            location = Location(required(element, "pci_busid", normalize_address), None, self._cpus_of(holder), path)
+            location = Location(required(element, "pci_busid", normalize_address), None, self._local_to(holder), path)
             gigabytes = attribute(element, "pci_link_speed", speed)
             link_rate = round(gigabytes * 8, 1) if gigabytes else None
             os_devices = element.findall("object[@type='OSDev']")

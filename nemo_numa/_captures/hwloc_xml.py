@@ -32,7 +32,7 @@ def read_hwloc(document: Element) -> Topology:
         raise InputError("several-machines", "it describes more than one machine", "run lstopo on one of them")
     processors = _Processors(root)
     nodes = processors.nodes(_distances(document, processors.node_numbers))
-    devices = HwlocDevices(root, processors.cpus_of, int(version))
+    devices = HwlocDevices(root, processors.local_to, int(version))
     machine = Machine(
         nodes,
         devices.gpus(),
@@ -66,6 +66,10 @@ class _Processors:
     def cpus_of(self, element: Element) -> frozenset[int]:
         """Inside a cgroup, hwloc leaves the CPUs that it may not use out of all but the complete sets."""
         return self._online(element) or self._set(element, "complete_cpuset")
+
+    def local_to(self, holder: Element) -> frozenset[int] | None:
+        """The CPUs beside the devices below `holder`. hwloc hangs the devices that it can't place on the root."""
+        return None if holder is self._root else self._set(holder, "complete_cpuset") or self.cpus_of(holder)
 
     def nodes(self, distances: dict[int, dict[int, int]]) -> dict[int, Node]:
         if not self._node_objects:  # Version 1, on a machine without NUMA.
