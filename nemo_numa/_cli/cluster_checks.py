@@ -1,0 +1,116 @@
+"""`nemo-numa cluster doctor` and `verify`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nemo_numa._cli import cluster_options
+from nemo_numa._cli.cluster_options import Context, FoundScheduler, Kubeconfig, RequestTimeout, Yes
+from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, Cluster
+from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
+from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
+from nemo_numa._cluster.verify import run
+from nemo_numa._cluster.verify.pods import DEFAULT_IMAGE
+from nemo_numa._cluster.verify.workspace import plan_cleanup
+from nemo_numa._rank.errors import EXIT_FINDING
+
+_STYLES = {Status.PASS: "green", Status.WARN: "yellow", Status.FAIL: "bold red", Status.SKIP: "dim"}
+
+
+def _show(finding: Finding, *, stderr: bool = False) -> None:
+    line = styled(finding.status.value, _STYLES[finding.status]) + styled(f"  {finding.check:<17} {finding.detail}")
+    console(stderr=stderr).print(line, soft_wrap=True)
+    if finding.remedy:
+        say(f"{'':<24}Remedy: {finding.remedy}", stderr=stderr)
+
+
+def _finish(findings: list[Finding], as_json: bool, **facts: object) -> None:
+    if as_json:
+        print_json({**facts, "ok": not any_failed(findings), "checks": [finding.to_json() for finding in findings]})
+    raise typer.Exit(EXIT_FINDING if any_failed(findings) else 0)
+
+
+def doctor(
+    scheduler: FoundScheduler = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check the installation and the GPU nodes. Changes nothing. Exits 1 if a check fails.
+
+    \b
+    Example:
+      nemo-numa cluster doctor --context training
+    """
+    target = Target(kubeconfig, context, request_timeout)
+    cluster = connect(target)
+    scheduler = scheduler or installed_scheduler(cluster)
+    findings = examine(cluster, target, scheduler).findings
+    if not as_json:
+        say(f"{scheduler.value} in context {cluster.context}", "bold")
+        for finding in findings:
+            _show(finding)
+    _finish(findings, as_json, context=cluster.context, scheduler=scheduler.value)
+
+
+@dataclass(frozen=True)
+class _Terminal:
+    cluster: Cluster
+    yes: bool
+    as_json: bool
+
+    def report(self, finding: Finding) -> None:
+        _show(finding, stderr=self.as_json)
+
+    def progress(self, text: str) -> None:
+        cluster_options.progress(text)
+
+    def confirm(self, action: str) -> None:
+        cluster_options.announce(self.cluster, [action])
+        cluster_options.confirm(self.cluster, self.yes)
+
+
+def verify(
+    scheduler: FoundScheduler = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: a GPU node with room.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For the evidence. Default: a new one here.")
+    ] = None,
+    image: Annotated[str, typer.Option(metavar="NAME", help="Any image with python3, 3.10 or later.")] = DEFAULT_IMAGE,
+    runtime_class: Annotated[str | None, typer.Option(metavar="NAME", help="Where GPU pods need one.")] = None,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=86400, metavar="SECONDS", help="For all pods.")
+    ] = run.DEFAULT_TIMEOUT,
+    cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete the namespaces of other runs.")] = False,
+    yes: Yes = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run small GPU jobs, and judge by what they see. Exits 1 if a check fails.
+
+    \b
+    Example:
+      nemo-numa cluster verify --out evidence
+    """
+    target = Target(kubeconfig, context, request_timeout)
+    cluster = connect(target)
+    if cleanup:
+        cluster_options.carry_out(
+            plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done."
+        )
+        return
+    request = run.Request(scheduler, node, image, runtime_class, out, timeout)
+    result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))
+    if not as_json:
+        say(f"Evidence: {result.folder / 'summary.md'}")
+    facts = {"scheduler": result.scheduler.value, "node": result.node, "evidence": str(result.folder)}
+    _finish(result.findings, as_json, context=cluster.context, **facts)

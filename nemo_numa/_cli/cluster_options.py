@@ -1,0 +1,64 @@
+"""What the cluster commands share: the options that find a cluster, and the question before a change."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from nemo_numa._cli.output import print_json, say
+from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.names import Scheduler
+from nemo_numa._cluster.setup.changes import Changes
+from nemo_numa._rank.errors import InputError
+
+Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current context.")]
+RequestTimeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="For each API request.")]
+FoundScheduler = Annotated[Scheduler | None, typer.Option(help="Default: the one whose topology objects are there.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before changing the cluster.")]
+
+
+def progress(text: str) -> None:
+    say(text, "dim", stderr=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}", "yellow", stderr=True)
+
+
+def announce(cluster: Cluster, actions: Iterable[str]) -> None:
+    say(f"In context {cluster.context} ({cluster.server}):", "bold", stderr=True)
+    for action in actions:
+        say(f"  {action}", stderr=True)
+
+
+def confirm(cluster: Cluster, yes: bool) -> None:
+    if yes:
+        return
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline(100) if sys.stdin else b""
+    if not (answer.endswith(b"\n") and sys.stdin.isatty()):
+        print(file=sys.stderr)
+    if answer.strip().lower() not in (b"y", b"yes"):
+        raise InputError("not-confirmed", f"nothing was changed in context {cluster.context}", "answer y, or add --yes")
+
+
+def carry_out(changes: Changes, cluster: Cluster, *, yes: bool, dry_run: bool, as_json: bool, closing: str) -> None:
+    known = len(changes.warnings)
+    if changes.steps:
+        announce(cluster, changes.descriptions)
+        warn(changes.warnings)
+    if made := bool(changes.steps and not dry_run):
+        confirm(cluster, yes)
+        changes.make(lambda description: progress(f"... {description}"))
+        warn(changes.warnings[known:])
+    if as_json:
+        print_json(
+            {"context": cluster.context, "changes": changes.descriptions, "made": made, "warnings": changes.warnings}
+        )
+    else:
+        say(closing if made else f"Nothing {'was changed' if changes.steps else 'to do'} in context {cluster.context}.")

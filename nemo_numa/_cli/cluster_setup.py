@@ -1,0 +1,156 @@
+"""`nemo-numa cluster render`, `install` and `uninstall`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nemo_numa._cli.cluster_options import Context, Kubeconfig, RequestTimeout, Yes, carry_out, warn
+from nemo_numa._cli.output import JsonFlag, print_json, say
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT
+from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.names import Policy, Scheduler
+from nemo_numa._cluster.setup import helm
+from nemo_numa._cluster.setup.changes import Changes
+from nemo_numa._cluster.setup.install import add_components, add_runtimes
+from nemo_numa._cluster.setup.releases import ChartChoice
+from nemo_numa._cluster.setup.render import render_files, write_files
+from nemo_numa._cluster.setup.settings import DEFAULT_GPU_SELECTOR, parse_settings
+from nemo_numa._cluster.setup.uninstall import plan_uninstall
+from nemo_numa._rank.errors import InputError
+
+_Text = str | None
+_Texts = list[str] | None
+_Scheduler = Annotated[Scheduler, typer.Option(help="The name that pods put in schedulerName.")]
+_Namespace = Annotated[_Text, typer.Option(metavar="NAME", help="Default: numa-scheduler, or volcano-system.")]
+_Policy = Annotated[Policy, typer.Option(help="The kubelets' policy, which Volcano's pods must also name.")]
+_GpuNodes = Annotated[
+    _Texts, typer.Option(metavar="KEY=VALUE", help=f"The GPU nodes. Default: {DEFAULT_GPU_SELECTOR}.")
+]
+_InfraNodes = Annotated[_Texts, typer.Option(metavar="KEY=VALUE", help="Where the scheduler runs.")]
+_Tolerations = Annotated[_Texts, typer.Option(metavar="KEY[=VALUE][:EFFECT]", help="A taint of those nodes.")]
+_SchedulerImage = Annotated[_Text, typer.Option(metavar="IMAGE:TAG", help="Instead of the chart's.")]
+_ExporterImage = Annotated[_Text, typer.Option(metavar="IMAGE:TAG", help="NFD's, or Volcano's resource-exporter.")]
+_VolcanoGpus = Annotated[
+    bool, typer.Option("--volcano-gpus", help="The two images have Volcano's unmerged GPU support.")
+]
+_NfdChart = Annotated[_Text, typer.Option(metavar="PATH", help="A local copy or mirror of NFD's chart.")]
+_SchedulerChart = Annotated[
+    _Text, typer.Option(metavar="PATH", help="A local copy or mirror of the scheduler's chart.")
+]
+_ChartVersion = Annotated[
+    _Text, typer.Option(metavar="VERSION", help="Of the scheduler's chart, instead of the match.")
+]
+_Timeout = Annotated[int, typer.Option(min=1, max=86400, metavar="SECONDS", help="For each Helm command.")]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+
+
+def render(
+    folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path("numa-cluster"),
+    scheduler: _Scheduler = Scheduler.NUMA,
+    kubernetes_version: Annotated[_Text, typer.Option(metavar="1.N", help="Decides the scheduler's version.")] = None,
+    namespace: _Namespace = None,
+    policy: _Policy = Policy.SINGLE_NUMA_NODE,
+    gpu_node_selector: _GpuNodes = None,
+    infra_node_selector: _InfraNodes = None,
+    infra_toleration: _Tolerations = None,
+    scheduler_image: _SchedulerImage = None,
+    exporter_image: _ExporterImage = None,
+    volcano_gpus: _VolcanoGpus = False,
+    nfd_chart: _NfdChart = None,
+    scheduler_chart: _SchedulerChart = None,
+    chart_version: _ChartVersion = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the Helm values and kubelet settings, for GitOps. Needs no cluster.
+
+    \b
+    Example:
+      nemo-numa cluster render numa-cluster --kubernetes-version 1.33
+    """
+    placement = (gpu_node_selector, infra_node_selector, infra_toleration)
+    settings = parse_settings(scheduler, namespace, policy, *placement, scheduler_image, exporter_image, volcano_gpus)
+    rendering = render_files(settings, ChartChoice(nfd_chart, scheduler_chart, chart_version), kubernetes_version)
+    paths = list(map(str, write_files(rendering, folder, overwrite=force)))
+    if as_json:
+        print_json({"files": paths, "commands": rendering.commands, "warnings": rendering.warnings})
+        return
+    for line in (*(f"wrote {path}" for path in paths), f"Configure the kubelets; then, in {folder}:"):
+        say(line)
+    for command in rendering.commands:
+        say(f"  {command}")
+    warn(rendering.warnings)
+
+
+def install(
+    scheduler: _Scheduler = Scheduler.NUMA,
+    runtime: Annotated[
+        _Texts, typer.Option(metavar="[NAMESPACE/]NAME", help="Clone this training runtime for use_numa_scheduler.")
+    ] = None,
+    runtime_only: Annotated[
+        bool, typer.Option("--runtime-only", help="Clone the runtimes and do nothing else.")
+    ] = False,
+    namespace: _Namespace = None,
+    policy: _Policy = Policy.SINGLE_NUMA_NODE,
+    gpu_node_selector: _GpuNodes = None,
+    infra_node_selector: _InfraNodes = None,
+    infra_toleration: _Tolerations = None,
+    scheduler_image: _SchedulerImage = None,
+    exporter_image: _ExporterImage = None,
+    volcano_gpus: _VolcanoGpus = False,
+    nfd_chart: _NfdChart = None,
+    scheduler_chart: _SchedulerChart = None,
+    chart_version: _ChartVersion = None,
+    timeout: _Timeout = helm.DEFAULT_TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: Yes = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Install or upgrade a NUMA-aware scheduler. Only pods that name it are affected.
+
+    \b
+    Example:
+      nemo-numa cluster install --runtime torch-distributed
+    """
+    placement = (gpu_node_selector, infra_node_selector, infra_toleration)
+    settings = parse_settings(scheduler, namespace, policy, *placement, scheduler_image, exporter_image, volcano_gpus)
+    if runtime_only and not runtime:
+        raise InputError("invalid-option", "--runtime-only names no runtime", "add --runtime NAME")
+    target = Target(kubeconfig, context, request_timeout)
+    cluster = connect(target)
+    changes = Changes()
+    if not runtime_only:
+        choice = ChartChoice(nfd_chart, scheduler_chart, chart_version)
+        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings, choice)
+    add_runtimes(changes, cluster, settings, runtime or [])
+    closing = "Done. Once the pods have started, check with: nemo-numa cluster doctor"
+    carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)
+
+
+def uninstall(
+    scheduler: _Scheduler = Scheduler.NUMA,
+    timeout: _Timeout = helm.DEFAULT_TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: Yes = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove what install made, and nothing else.
+
+    \b
+    Example:
+      nemo-numa cluster uninstall --scheduler volcano
+    """
+    target = Target(kubeconfig, context, request_timeout)
+    cluster = connect(target)
+    changes = plan_uninstall(cluster, helm.Helm(target, cluster.context, timeout), scheduler)
+    closing = f"Done. Pods that name {scheduler.value} will now stay Pending."
+    carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)

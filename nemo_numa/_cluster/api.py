@@ -1,0 +1,158 @@
+"""Requests to the API server, as plain JSON. Every failure becomes one line, and every request has a time limit."""
+
+from __future__ import annotations
+
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from nemo_numa._cluster.names import NRT, NUMATOPOLOGY, POD, Kind, Object, Scheduler, kind_of
+from nemo_numa._common.extras import import_extra
+from nemo_numa._rank.errors import InputError
+
+DEFAULT_TIMEOUT = 20
+PAGE_SIZE = 500
+_MESSAGE_LENGTH = 600
+_FIELD_MANAGER = "nemo-numa"
+
+
+class ApiError(InputError):
+    """The server answered, with an error."""
+
+    status = 0
+    message = ""
+
+
+class MissingApi(InputError):
+    @classmethod
+    def of(cls, kind: Kind, context: str) -> MissingApi:
+        remedies = {
+            NRT: f"run {Scheduler.NUMA.install_command}",
+            NUMATOPOLOGY: f"run {Scheduler.VOLCANO.install_command}",
+        }
+        remedy = remedies.get(kind, "install Kubeflow Trainer 2, or choose another context")
+        return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
+
+
+class Cluster:
+    def __init__(self, configuration: Any, context: str, timeout: float = DEFAULT_TIMEOUT) -> None:
+        """`configuration` is the kubernetes client's, and is changed."""
+        self._kubernetes = import_extra("kubernetes.client", "cluster")
+        self._urllib3 = import_extra("urllib3.exceptions", "cluster")
+        # Retries would multiply the time limit. False would not do: the client mishandles a bare TLS error.
+        configuration.retries = 0
+        self._client = self._kubernetes.ApiClient(configuration)
+        self._timeout = timeout
+        self.context = context
+        self.server: str = configuration.host
+
+    def _refusal(self, action: str, status: int, body: bytes | str | None) -> ApiError:
+        text = body.decode(errors="replace") if isinstance(body, bytes) else body or ""
+        try:
+            message = str(json.loads(text)["message"])
+        except (ValueError, KeyError, TypeError):
+            message = text.strip()
+        said = " ".join(message.split())[:_MESSAGE_LENGTH]
+        if status == 401:
+            cause = f"context {self.context} rejected the credentials, which may have expired"
+            error = ApiError("unauthorized", cause, "log in again, or choose another context")
+        elif status == 403:
+            error = ApiError("forbidden", f"context {self.context} denied a request: {said}", "ask for that permission")
+        else:
+            cause = f"context {self.context} answered {status} to {action}: {said}"
+            error = ApiError("api-error", cause, "mend what the server names, or try again")
+        error.status, error.message = status, message
+        return error
+
+    def _unreachable(self, error: Exception) -> InputError:
+        reason = getattr(error, "reason", None) or error
+        said = re.sub(r"<[^>]*>[:,]? ?|HTTPS?Connection(Pool)?\([^)]*\): ", "", str(reason))
+        if isinstance(reason, self._urllib3.SSLError):
+            cause = f"no TLS session with context {self.context} at {self.server}: {said}"
+            return InputError("tls-failed", cause, "fetch a fresh kubeconfig: a certificate is expired or not trusted")
+        cause = f"no answer from context {self.context} at {self.server}: {said}"
+        return InputError("unreachable", cause, "check the network and the context, or raise --request-timeout")
+
+    def read(self, method: str, path: str, body: Object | None = None, **query: object) -> bytes:
+        content_type = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
+        try:
+            with warnings.catch_warnings():
+                # The kubeconfig asked for it, and kubectl is silent too.
+                warnings.simplefilter("ignore", self._urllib3.InsecureRequestWarning)
+                warnings.filterwarnings("ignore", "HTTPResponse.getheaders", DeprecationWarning)  # In the client.
+                response = self._client.call_api(
+                    path,
+                    method,
+                    query_params=[(key, value) for key, value in query.items() if value],
+                    header_params={"Accept": "application/json, */*", "Content-Type": content_type},
+                    body=body,
+                    auth_settings=["BearerToken"],
+                    _return_http_data_only=True,
+                    _preload_content=False,
+                    _request_timeout=(self._timeout, self._timeout),
+                )
+            return bytes(response.data)
+        except self._kubernetes.ApiException as error:
+            raise self._refusal(f"{method} {path}", error.status, error.body) from None
+        except (self._urllib3.HTTPError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def request(self, method: str, path: str, body: Object | None = None, **query: object) -> Object:
+        try:
+            answer = json.loads(self.read(method, path, body, **query))
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            cause = f"{self.server} does not answer like a Kubernetes API server"
+            raise InputError("api-error", cause, f"check the server of context {self.context}, and any proxy")
+        return answer
+
+    def _unless_absent(self, method: str, path: str) -> Object | None:
+        try:
+            return self.request(method, path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def get(self, kind: Kind, name: str, namespace: str = "") -> Object | None:
+        return self._unless_absent("GET", kind.path(name, namespace))
+
+    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+        self._unless_absent("DELETE", kind.path(name, namespace))
+
+    def serves(self, kind: Kind) -> bool:
+        group = self._unless_absent("GET", kind.path().rpartition("/")[0]) or {}
+        return any(resource["name"] == kind.plural for resource in group.get("resources", ()))
+
+    def list(self, kind: Kind, namespace: str = "", labels: str = "") -> Iterator[Object]:
+        token = None
+        while True:
+            query = {"limit": PAGE_SIZE, "labelSelector": labels, "continue": token}
+            try:
+                page = self.request("GET", kind.path(namespace=namespace), None, **query)
+            except ApiError as error:
+                if error.status == 404 and "/" in kind.api_version:
+                    raise MissingApi.of(kind, self.context) from None
+                raise
+            yield from page.get("items") or ()
+            if not (token := page.get("metadata", {}).get("continue")):
+                return
+
+    def create(self, manifest: Object, **query: object) -> Object:
+        path = kind_of(manifest).path(namespace=manifest["metadata"].get("namespace", ""))
+        return self.request("POST", path, manifest, **{"fieldValidation": "Strict", **query})
+
+    def apply(self, manifest: Object, **query: object) -> Object:
+        """Create or update, with a server-side apply."""
+        path = kind_of(manifest).path(manifest["metadata"]["name"], manifest["metadata"].get("namespace", ""))
+        return self.request("PATCH", path, manifest, fieldManager=_FIELD_MANAGER, force="true", **query)
+
+    def version(self) -> str:
+        return str(self.request("GET", "/version").get("gitVersion", ""))
+
+    def pod_log(self, name: str, namespace: str, **query: object) -> str:
+        path = f"{POD.path(name, namespace)}/log"
+        return self.read("GET", path, None, **query).decode(errors="replace")

@@ -1,0 +1,106 @@
+"""Checks of what is installed: releases, workloads, CRDs and Trainer."""
+
+from __future__ import annotations
+
+import re
+
+from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.names import CONFIG_MAP, CRD, TRAIN_JOB, Object, Scheduler
+from nemo_numa._cluster.setup.changes import label_of
+from nemo_numa._cluster.setup.charts import minor_of, release_names
+from nemo_numa._cluster.setup.components import find_exporters, find_scheduler, pod_selector
+from nemo_numa._cluster.setup.helm import Helm
+
+_TRAINER_VERSIONS = {"podTemplateOverrides": "2.1", "runtimePatches": "2.2 or later", "podSpecOverrides": "2.0"}
+
+
+def check_releases(helm: Helm, scheduler: Scheduler) -> Finding:
+    names = release_names(scheduler)
+    found = [release for release in helm.releases() if release["name"] in names]
+    detail = ", ".join(f"{one['namespace']}/{one['name']} ({one['chart']}) is {one['status']}" for one in found)
+    if any(release["status"] != "deployed" for release in found):
+        remedy = f"see helm history; roll a pending release back, and run {scheduler.install_command} again"
+        return Finding("releases", Status.FAIL, detail, remedy)
+    if missing := [name for name in names if name not in {release["name"] for release in found}]:
+        remedy = f"run {scheduler.install_command}, unless that part is installed another way"
+        return Finding("releases", Status.WARN, f"no Helm release {' or '.join(missing)}", remedy)
+    return Finding("releases", Status.PASS, detail)
+
+
+def check_crd(cluster: Cluster, scheduler: Scheduler) -> Finding:
+    kind = scheduler.topology_kind
+    if cluster.serves(kind):
+        return Finding("crd", Status.PASS, f"{kind.name} is served as {kind.api_version}")
+    return Finding(
+        "crd", Status.FAIL, f"{kind.crd} is not served as {kind.api_version}", f"run {scheduler.install_command}"
+    )
+
+
+def _describe_pods(workload: Object) -> str:
+    return f"kubectl describe pods -n {workload['metadata']['namespace']} -l {pod_selector(workload)}"
+
+
+def check_exporter(cluster: Cluster, scheduler: Scheduler) -> Finding:
+    exporters = find_exporters(cluster, scheduler)
+    if not exporters:
+        return Finding(
+            "exporter", Status.FAIL, "no DaemonSet publishes the topology", f"run {scheduler.install_command}"
+        )
+    details = []
+    for exporter in exporters:
+        ready, wanted = (exporter.get("status", {}).get(key, 0) for key in ("numberReady", "desiredNumberScheduled"))
+        details.append(f"{label_of(exporter)} has {ready} of {wanted} pods ready")
+        if not wanted:
+            return Finding("exporter", Status.FAIL, details[-1], "install with a --gpu-node-selector that matches")
+        if ready < wanted:
+            return Finding("exporter", Status.FAIL, details[-1], f"see {_describe_pods(exporter)}")
+    return Finding("exporter", Status.PASS, "; ".join(details))
+
+
+def _enables_plugin(cluster: Cluster, deployment: Object, scheduler: Scheduler) -> bool:
+    named = re.compile(rf"^[^#\n]*name\"?:\s*\"?{scheduler.plugin}\b", re.MULTILINE)
+    for volume in deployment["spec"]["template"]["spec"].get("volumes", ()):
+        if "configMap" in volume:
+            found = cluster.get(CONFIG_MAP, volume["configMap"]["name"], deployment["metadata"]["namespace"]) or {}
+            if any(map(named.search, found.get("data", {}).values())):
+                return True
+    return False
+
+
+def check_scheduler(cluster: Cluster, scheduler: Scheduler) -> Finding:
+    deployment = find_scheduler(cluster, scheduler)
+    install = f"run {scheduler.install_command}"
+    if deployment is None:
+        detail = f"{scheduler.value} is not installed; pods that name it stay Pending without an event"
+        return Finding("scheduler", Status.FAIL, detail, install)
+    ready, wanted = deployment.get("status", {}).get("readyReplicas", 0), deployment["spec"].get("replicas", 1)
+    detail = f"{label_of(deployment)} has {ready} of {wanted} pods ready"
+    if ready < max(wanted, 1):
+        return Finding("scheduler", Status.FAIL, detail, f"see {_describe_pods(deployment)}")
+    if not _enables_plugin(cluster, deployment, scheduler):
+        detail = f"the configuration of {label_of(deployment)} does not enable {scheduler.plugin}"
+        return Finding("scheduler", Status.FAIL, detail, f"{install}, or take the values from cluster render")
+    if scheduler is Scheduler.NUMA:
+        tag = deployment["spec"]["template"]["spec"]["containers"][0]["image"].partition("@")[0].rpartition(":")[2]
+        version = cluster.version()
+        if minor_of(tag) not in (None, minor_of(version)):
+            remedy = f"{install} with the --chart-version of the same minor version, if there is one"
+            return Finding("scheduler", Status.WARN, f"the scheduler is {tag} and Kubernetes is {version}", remedy)
+    return Finding("scheduler", Status.PASS, detail)
+
+
+def check_trainer(cluster: Cluster) -> Finding:
+    crd = cluster.get(CRD, TRAIN_JOB.crd)
+    if crd is None:
+        return Finding(
+            "trainer", Status.SKIP, "Kubeflow Trainer is not installed", "install it to use KubeflowExecutor"
+        )
+    schemas = [version["schema"]["openAPIV3Schema"] for version in crd["spec"]["versions"] if version["served"]]
+    fields = {name for schema in schemas for name in schema.get("properties", {}).get("spec", {}).get("properties", {})}
+    form = next((form for form in _TRAINER_VERSIONS if form in fields), None)
+    detail = f"Trainer {_TRAINER_VERSIONS[form]} accepts {form}" if form else "Trainer accepts no known pod overrides"
+    if form == "podTemplateOverrides":
+        return Finding("trainer", Status.PASS, f"{detail}, which NeMo-Run sends")
+    detail += "; NeMo-Run's podTemplateOverrides, with the workdir volume, is dropped without a word"
+    return Finding("trainer", Status.WARN, detail, "submit with nemo_numa.preflight(executor).executor")

@@ -1,0 +1,56 @@
+"""All checks, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.doctor import components
+from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.doctor.topologies import check_topologies
+from nemo_numa._cluster.model.fields import as_object
+from nemo_numa._cluster.model.nodes import Inventory, read_inventory
+from nemo_numa._cluster.names import NODE, Object, Scheduler
+from nemo_numa._cluster.setup.helm import Helm
+from nemo_numa._rank.errors import InputError
+
+
+@dataclass(frozen=True)
+class Examination:
+    findings: list[Finding]
+    inventory: Inventory
+    topology_objects: list[Object]
+
+
+def _attempt(check: str, run: Callable[[], Finding]) -> Finding:
+    """Someone who may not read everything, or has no Helm, still gets the other answers."""
+    try:
+        return run()
+    except InputError as error:
+        if error.code not in ("forbidden", "missing-helm", "helm-failed"):
+            raise
+        return Finding(check, Status.SKIP, error.cause, error.remedy)
+
+
+def installed_scheduler(cluster: Cluster) -> Scheduler:
+    return next((one for one in Scheduler if cluster.serves(one.topology_kind)), Scheduler.NUMA)
+
+
+def examine(cluster: Cluster, target: Target, scheduler: Scheduler) -> Examination:
+    kind = scheduler.topology_kind
+    nodes = [as_object(found, "the cluster", NODE.name) for found in cluster.list(NODE)]
+    crd = components.check_crd(cluster, scheduler)
+    topologies = list(cluster.list(kind)) if crd.status is Status.PASS else []
+    inventory = read_inventory(nodes + [as_object(found, "the cluster", kind.name) for found in topologies], scheduler)
+    timeout = max(int(target.timeout), 1)
+    findings = [
+        _attempt("releases", lambda: components.check_releases(Helm(target, cluster.context, timeout), scheduler)),
+        crd,
+        _attempt("exporter", lambda: components.check_exporter(cluster, scheduler)),
+        _attempt("scheduler", lambda: components.check_scheduler(cluster, scheduler)),
+        *check_topologies(inventory.nodes, scheduler),
+        _attempt("trainer", lambda: components.check_trainer(cluster)),
+    ]
+    return Examination(findings, inventory, topologies)

@@ -1,0 +1,91 @@
+"""Checks of what the GPU nodes publish."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.quantity import ONE
+from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.names import GPU, Policy, Scheduler, some_names
+
+CHECKS = ("topology-objects", "zone-gpus", "kubelet-policy", "zone-cpus", "zone-memory")
+_SEE_RENDER = "(kubelet-config.yaml from cluster render)"
+_Described = list[tuple[Node, Topology]]
+
+
+def _about(check: str, status: Status, nodes: list[Node], problem: str, remedy: str) -> Finding:
+    names = [node.name for node in nodes]
+    return Finding(check, status, f"{some_names(names)}: {problem}", remedy, tuple(names))
+
+
+def _objects(nodes: list[Node], scheduler: Scheduler) -> Finding:
+    kind = scheduler.topology_kind.name
+    if missing := [node for node in nodes if node.topology is None]:
+        remedy = "check that --gpu-node-selector covers them, and read the log of the exporter's pod there"
+        return _about("topology-objects", Status.FAIL, missing, f"no {kind}, so nothing is aligned there", remedy)
+    return Finding("topology-objects", Status.PASS, f"every GPU node has a {kind} ({len(nodes)})")
+
+
+def _gpus(described: _Described, scheduler: Scheduler) -> Finding:
+    listed = {node.name: topology.allocatable.get(GPU, 0) // ONE for node, topology in described}
+    wrong = [node for node, _ in described if listed[node.name] != node.gpus]
+    if not wrong:
+        return Finding("zone-gpus", Status.PASS, "the zones' GPUs add up to each Node's")
+    if scheduler is Scheduler.VOLCANO and not any(listed.values()):
+        remedy = "use numa-scheduler, or install builds of the unmerged GPU support with --volcano-gpus"
+        return _about("zone-gpus", Status.WARN, wrong, "no gpuDetail: released Volcano aligns CPUs only", remedy)
+    counts = some_names([f"{node.name} (zones {listed[node.name]}, Node {node.gpus})" for node in wrong])
+    remedy = (
+        "restart the topology updater on those nodes (delete its pod): it counts devices only when it starts; "
+        "if that changes nothing, the device plugin reports no NUMA node for them"
+    )
+    return Finding("zone-gpus", Status.FAIL, f"GPU totals differ on {counts}", remedy, tuple(n.name for n in wrong))
+
+
+def _policy(described: _Described, scheduler: Scheduler) -> Finding:
+    def enforced(policy: Policy) -> bool:
+        return policy is Policy.SINGLE_NUMA_NODE if scheduler is Scheduler.NUMA else policy.can_refuse
+
+    loose = [node for node, topology in described if not enforced(topology.policy)]
+    counts = Counter(topology.policy for _, topology in described)
+    tally = ", ".join(f"{count} {policy.value}" for policy, count in counts.most_common())
+    if not loose:
+        return Finding("kubelet-policy", Status.PASS, tally)
+    problem = f"{scheduler.value} does not filter under this policy (GPU nodes: {tally})"
+    if Policy.RESTRICTED in counts and scheduler is Scheduler.NUMA:
+        problem += ", and a restricted kubelet then fails pods with TopologyAffinityError"
+    remedy = f"set topologyManagerPolicy: single-numa-node {_SEE_RENDER}, except in pools for whole-node pods"
+    return _about(
+        "kubelet-policy", Status.FAIL if len(loose) == len(described) else Status.WARN, loose, problem, remedy
+    )
+
+
+def _managed(check: str, resource: str, setting: str, described: _Described) -> Finding:
+    lacking = [(node, topology) for node, topology in described if not topology.tracks(resource)]
+    blocking = [node for node, topology in lacking if topology.policy is Policy.SINGLE_NUMA_NODE]
+    remedy = f"set {setting} {_SEE_RENDER}"
+    if blocking:
+        problem = f"the zones hand out no {resource}, so pods that request it stay Pending"
+        return _about(check, Status.FAIL, blocking, problem, remedy)
+    if lacking:
+        return _about(check, Status.WARN, [node for node, _ in lacking], f"{resource} is not aligned", remedy)
+    return Finding(check, Status.PASS, f"the zones list {resource}")
+
+
+def check_topologies(nodes: list[Node], scheduler: Scheduler) -> list[Finding]:
+    gpu_nodes = [node for node in nodes if node.gpus]
+    if not gpu_nodes:
+        first = Finding(CHECKS[0], Status.FAIL, f"no node offers {GPU}", "start GPU nodes and NVIDIA's device plugin")
+    else:
+        first = _objects(gpu_nodes, scheduler)
+    described = [(node, node.topology) for node in gpu_nodes if node.topology]
+    if not described:
+        return [first, *(Finding(check, Status.SKIP, "no topology objects to check") for check in CHECKS[1:])]
+    if scheduler is Scheduler.NUMA:
+        memory = _managed("zone-memory", "memory", "memoryManagerPolicy: Static", described)
+    else:
+        memory = Finding("zone-memory", Status.SKIP, "Volcano does not align memory")
+    cpus = _managed("zone-cpus", "cpu", "cpuManagerPolicy: static", described)
+    return [first, _gpus(described, scheduler), _policy(described, scheduler), cpus, memory]

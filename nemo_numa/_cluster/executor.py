@@ -1,0 +1,48 @@
+"""Opting a KubeflowExecutor in to NUMA-aware scheduling."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, TypeVar
+
+from nemo_numa._cluster.model.fields import Field
+from nemo_numa._cluster.model.trainjob import read_trainjob
+from nemo_numa._cluster.names import Scheduler
+from nemo_numa._cluster.setup.runtime import clone_name
+from nemo_numa._common.extras import import_extra
+from nemo_numa._rank.errors import InputError
+
+_Executor = TypeVar("_Executor")
+
+
+def copy_of_kubeflow_executor(executor: object, caller: str) -> Any:
+    kubeflow = import_extra("nemo_run.core.execution.kubeflow", "nemo-run")
+    if not isinstance(executor, kubeflow.KubeflowExecutor):
+        cause = f"{caller} got a {type(executor).__name__}, which does not submit to Kubernetes"
+        raise InputError("not-kubeflow", cause, "call it only for a KubeflowExecutor")
+    return executor.clone()
+
+
+def use_numa_scheduler(executor: _Executor, scheduler: str = "numa-scheduler") -> _Executor:
+    """A copy of a KubeflowExecutor whose pods go to `numa-scheduler` or `volcano`.
+
+    The copy names the runtime that `nemo-numa cluster install --runtime NAME` cloned from the executor's own.
+    Neither the executor nor the cluster is changed; `preflight` tells whether that runtime exists.
+    """
+    if scheduler not in list(Scheduler):
+        known = " or ".join(repr(one.value) for one in Scheduler)
+        raise InputError("invalid-option", f"scheduler={scheduler!r} is not known", f"use {known}")
+    chosen = Scheduler(scheduler)
+    copy = copy_of_kubeflow_executor(executor, "use_numa_scheduler")
+    copy.runtime_ref = clone_name(copy.runtime_ref, chosen)
+    if reference := copy.spec_kwargs.get("runtimeRef"):  # This wins over runtime_ref.
+        renamed = {**reference, "name": clone_name(reference.get("name", ""), chosen)}
+        copy.spec_kwargs = {**copy.spec_kwargs, "runtimeRef": renamed}
+    job = Field(copy.get_job_body("job", []), "the executor's TrainJob")
+    if chosen is Scheduler.VOLCANO and not read_trainjob(job, None).guaranteed:
+        warnings.warn(
+            "Volcano aligns only Guaranteed pods: set cpu_limits and memory_limits, and no smaller requests",
+            stacklevel=2,
+        )
+    result: _Executor = copy
+    return result

@@ -1,0 +1,1 @@
+"""What the scheduler and the kubelet of each node will do with a pod."""

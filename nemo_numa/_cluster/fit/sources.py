@@ -1,0 +1,147 @@
+"""Where `fit` gets its pod and its nodes: files, flags or a live cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from nemo_numa._cluster.api import Cluster, MissingApi
+from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.fit.report import FitReport, fit
+from nemo_numa._cluster.fit.topology_match import Strategy
+from nemo_numa._cluster.model.documents import read_objects
+from nemo_numa._cluster.model.fields import Field, as_object, kind_name, object_name
+from nemo_numa._cluster.model.nodes import Inventory, read_inventory
+from nemo_numa._cluster.model.quantity import ONE, parse_quantity
+from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference
+from nemo_numa._cluster.model.workload import Workload, read_pod, single_container
+from nemo_numa._cluster.names import GPU, NODE, POD, TRAIN_JOB, Kind, Scheduler, some_names
+from nemo_numa._common.inputs import display_name
+from nemo_numa._rank.errors import InputError
+
+_HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
+
+
+class _Source(Protocol):
+    def find(self, kind: Kind, name: str, namespace: str) -> Field | None: ...
+
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
+        """The nodes, as the first of these schedulers that has topology objects sees them."""
+
+
+def _find(objects: list[Field], kind: Kind, name: str) -> Field | None:
+    return next((found for found in objects if kind_name(found) == kind.name and object_name(found) == name), None)
+
+
+class _FileSource:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._objects = read_objects(path)
+
+    def find(self, kind: Kind, name: str, namespace: str) -> Field | None:
+        return _find(self._objects, kind, name)
+
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
+        kinds = set(map(kind_name, self._objects))
+        scheduler = next((one for one in schedulers if one.topology_kind.name in kinds), schedulers[0])
+        inventory = read_inventory(self._objects, scheduler)
+        if not inventory.nodes:
+            remedy = f"save them with kubectl get nodes,{scheduler.topology_kind.plural} -o json"
+            raise InputError("no-nodes", f"{display_name(self._path)} holds no nodes", remedy)
+        return inventory
+
+
+class _LiveSource:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def find(self, kind: Kind, name: str, namespace: str) -> Field | None:
+        found = self._cluster.get(kind, name, namespace) if name else None
+        return as_object(found, "the cluster") if found else None
+
+    def _list(self, kind: Kind) -> list[Field]:
+        return [as_object(item, "the cluster", kind.name) for item in self._cluster.list(kind)]
+
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
+        nodes = self._list(NODE)
+        if not nodes:
+            raise InputError("no-nodes", f"context {self._cluster.context} has no nodes", "choose another --context")
+        served = []
+        for scheduler in schedulers:
+            try:
+                topologies = self._list(scheduler.topology_kind)
+            except MissingApi:
+                continue
+            if topologies:
+                return read_inventory(nodes + topologies, scheduler)
+            served.append(scheduler)
+        if not served:
+            raise MissingApi.of(schedulers[0].topology_kind, self._cluster.context)
+        return read_inventory(nodes, served[0])
+
+
+def _workload_from_flags(gpus: int | None, cpu: str | None, memory: str | None) -> Workload:
+    amounts = {GPU: gpus * ONE} if gpus else {}
+    for name, text, example in (("cpu", cpu, "32 or 500m"), ("memory", memory, "256Gi")):
+        if text is not None:
+            try:
+                amounts[name] = parse_quantity(text)
+            except ValueError:
+                raise InputError(
+                    "invalid-option", f"--{name} {text!r} is no quantity", f"write it as {example}"
+                ) from None
+    workload = single_container(amounts)
+    if (cpu or memory) and not workload.guaranteed:
+        return replace(workload, warnings=("without both --cpu and --memory the pod is Burstable: neither is aligned",))
+    return workload
+
+
+def _is_workload(found: Field) -> bool:
+    kind = kind_name(found)
+    return kind in (POD.name, TRAIN_JOB.name, *_HAVE_POD_TEMPLATE) or (
+        not kind and "containers" in found["spec"].mapping()
+    )
+
+
+def workload_from_objects(
+    objects: list[Field], origin: str, find: Callable[[Kind, str, str], Field | None]
+) -> Workload:
+    workloads = list(filter(_is_workload, objects))
+    if not workloads:
+        raise InputError("no-pod", f"{origin} holds no Pod or TrainJob", "give one, or --gpus, --cpu and --memory")
+    if len(workloads) > 1:
+        names = some_names([f"{kind_name(found)} {object_name(found)}" for found in workloads])
+        raise InputError("several-pods", f"{origin} holds {names}", "keep one of them in the file")
+    (found,) = workloads
+    if kind_name(found) != TRAIN_JOB.name:
+        return read_pod(found["spec"]["template"] if kind_name(found) in _HAVE_POD_TEMPLATE else found)
+    kind, name, namespace = runtime_reference(found)
+    return read_trainjob(found, _find(objects, kind, name) or find(kind, name, namespace))
+
+
+@dataclass(frozen=True)
+class Question:
+    pod_file: str | None
+    gpus: int | None
+    cpu: str | None
+    memory: str | None
+    scheduler: Scheduler | None
+    strategy: Strategy
+
+
+def answer(question: Question, nodes: str | Target) -> FitReport:
+    """`nodes` is a file, or the way to a cluster."""
+    flags = (question.gpus, question.cpu, question.memory)
+    if (question.pod_file is None) == all(flag is None for flag in flags):
+        cause = "there is no pod to fit" if question.pod_file is None else "the pod is given twice"
+        raise InputError("invalid-option", cause, "give either a Pod or TrainJob file, or --gpus, --cpu and --memory")
+    if question.pod_file == nodes == "-":
+        raise InputError("invalid-option", "the pod and the nodes both come from standard input", "save one to a file")
+    workload = _workload_from_flags(*flags)
+    objects = [] if question.pod_file is None else read_objects(question.pod_file)
+    source: _Source = _FileSource(nodes) if isinstance(nodes, str) else _LiveSource(connect(nodes))
+    if question.pod_file is not None:
+        workload = workload_from_objects(objects, display_name(question.pod_file), source.find)
+    named = [one for one in Scheduler if one.value == (question.scheduler or workload.scheduler_name)]
+    return fit(workload, source.inventory(named or list(Scheduler)), question.strategy)

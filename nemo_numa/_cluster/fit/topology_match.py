@@ -1,0 +1,98 @@
+"""The filter and the scores of NodeResourceTopologyMatch (scheduler-plugins 0.34), without its optional cache."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from nemo_numa._cluster.fit.alignment import Rejection, Zones, take
+from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.quantity import Amounts, is_extended, is_memory, peak, total, whole
+from nemo_numa._cluster.model.topology import Zone
+from nemo_numa._cluster.model.workload import Role, Workload
+from nemo_numa._cluster.names import Policy
+
+ON_EVERY_NODE = ("cpu", "memory", "pods", "ephemeral-storage")
+_MAX_SCORE = 100
+_KUBELET_SETTING = {"cpu": "cpuManagerPolicy: static", "memory": "memoryManagerPolicy: Static"}
+
+
+class Strategy(str, Enum):
+    MOST_ALLOCATED = "MostAllocated"
+    LEAST_ALLOCATED = "LeastAllocated"
+
+
+def _pod_requests(workload: Workload) -> Amounts:
+    """Unlike the kubelet, the plugin counts a sidecar as an init container that ends."""
+    apps = total(*(container.requests for container in workload.containers if container.role is Role.APP))
+    inits = (container.requests for container in workload.containers if container.role is not Role.APP)
+    return total(peak(apps, *inits), workload.overhead)
+
+
+def _needs(requests: Amounts, workload: Workload, node: Node, zones: Zones, message: str) -> Amounts | Rejection:
+    """What one zone must have free. An amount of 0 means that the zone only has to list the resource."""
+    needs = {}
+    for name, amount in requests.items():
+        if not amount:
+            continue
+        if name not in node.allocatable and name not in ON_EVERY_NODE:
+            return Rejection(f"{message}: the node has no {name}")
+        managed = name == "cpu" or is_memory(name)
+        listed = any(name in zone.free for zone in zones)
+        if not listed and (is_extended(name) or name in ("storage", "ephemeral-storage")):
+            continue
+        needs[name] = 0 if managed and not workload.guaranteed else amount
+        if not listed or (managed and needs[name] and not any(zone.allocatable.get(name) for zone in zones)):
+            setting = _KUBELET_SETTING.get("memory" if is_memory(name) else name)
+            remedy = f"; the kubelet needs {setting}" if setting else ""
+            return Rejection(f"{message}: the pod requests {name}, and the zones list none{remedy}")
+    return needs
+
+
+def _has_room(zone: Zone, needs: Amounts) -> bool:
+    return all(zone.free.get(name, -1) >= need for name, need in needs.items())
+
+
+def rejection(workload: Workload, node: Node) -> Rejection | None:
+    topology = node.topology
+    if topology is None or topology.policy is not Policy.SINGLE_NUMA_NODE:
+        return None
+    if workload.qos == "BestEffort" and not any(is_extended(name) for c in workload.containers for name in c.requests):
+        return None
+    if topology.scope == "pod":
+        steps = [("pod", _pod_requests(workload), False)]
+    else:
+        steps = [(c.role.value, c.requests, c.role is Role.APP) for c in workload.containers]
+    zones: Zones = topology.zones
+    for what, requests, uses_up in steps:
+        message = f"cannot align {what}"
+        needs = _needs(requests, workload, node, zones, message)
+        if isinstance(needs, Rejection):
+            return needs
+        chosen = next((zone for zone in zones if _has_room(zone, needs)), None)
+        if needs and chosen is None:
+            return Rejection(message, {name: requests[name] for name in needs if needs[name]} or None, zones)
+        if uses_up and chosen:
+            zones = take(needs, zones, [chosen])
+    return None
+
+
+def _resource_score(request: int, free: int, strategy: Strategy) -> int:
+    if not free or request > free:
+        return 0
+    counted = whole(request) if strategy is Strategy.MOST_ALLOCATED else whole(free) - whole(request)
+    return counted * _MAX_SCORE // whole(free)
+
+
+def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> int:
+    sums = (sum(_resource_score(n, zone.free.get(name, 0), strategy) for name, n in requests.items()) for zone in zones)
+    return min(filter(None, (points // len(requests) for points in sums)), default=0)
+
+
+def score(workload: Workload, node: Node, strategy: Strategy) -> int:
+    if not workload.guaranteed:
+        return _MAX_SCORE
+    topology = node.topology
+    if topology is None or topology.policy is not Policy.SINGLE_NUMA_NODE:
+        return 0
+    parts = [_pod_requests(workload)] if topology.scope == "pod" else [c.requests for c in workload.containers]
+    return sum(_lowest_zone_score(requests, topology.zones, strategy) for requests in parts) // len(parts)

@@ -1,0 +1,85 @@
+"""Volcano's numa-aware plugin: CPUs as in v1.15, and GPUs as in the unmerged proposal, where `gpuDetail` lists them."""
+
+from __future__ import annotations
+
+from nemo_numa._cluster.fit.alignment import Rejection, Zones, fewest_zones, sets_with_room, take
+from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.quantity import ONE, Amounts
+from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.workload import Role, Workload
+from nemo_numa._cluster.names import GPU, Policy
+
+_MAX_SCORE = 100
+
+
+def _annotated(workload: Workload) -> bool:
+    return workload.volcano_policy not in ("", Policy.NONE.value)
+
+
+def _policy_mismatch(wanted: str, topology: Topology | None) -> Rejection | None:
+    if topology is None:
+        return Rejection(f"the pod asks for the policy {wanted}, and the node has no Numatopology")
+    if not topology.static_cpus:
+        return Rejection(f"the pod asks for the policy {wanted}, and the kubelet lacks cpuManagerPolicy: static")
+    if topology.policy.value != wanted:
+        return Rejection(f"the pod asks for the policy {wanted}, and the node's is {topology.policy.value}")
+    if not topology.free.get("cpu"):
+        return Rejection("the node has no free CPUs")
+    return None
+
+
+def _width(name: str, need: int, zones: Zones) -> int:
+    """For GPUs the proposal counts the free ones, where the kubelet counts all."""
+    sizes = [(zone.free if name == GPU else zone.capacity).get(name, 0) for zone in zones]
+    return fewest_zones(need, sizes) or len(zones)
+
+
+def _preferred_sets(needs: Amounts, zones: Zones, policy: Policy) -> dict[str, Zones] | None:
+    """A set of zones for each resource. They need only overlap, where the kubelet demands that they be equal."""
+    widths = {name: 1 if policy is Policy.SINGLE_NUMA_NODE else _width(name, n, zones) for name, n in needs.items()}
+    options = {name: list(sets_with_room({name: need}, zones, widths[name])) for name, need in needs.items()}
+    for shared in zones:
+        chosen = {name: next((found for found in options[name] if shared in found), ()) for name in needs}
+        if all(chosen.values()):
+            return chosen
+    return None
+
+
+def _place(workload: Workload, topology: Topology) -> int | Rejection:
+    """How many zones the pod would use."""
+    zones: Zones = topology.zones
+    for container in workload.containers:
+        asked = {name: container.requests.get(name, 0) for name in ("cpu", GPU) if topology.tracks(name)}
+        needs = {name: amount for name, amount in asked.items() if amount and amount % ONE == 0}
+        if container.role is not Role.APP or not needs:
+            continue
+        chosen = _preferred_sets(needs, zones, topology.policy)
+        if chosen is None and topology.policy.can_refuse:
+            single = topology.policy is Policy.SINGLE_NUMA_NODE
+            width = 1 if single else max(_width(name, need, zones) for name, need in needs.items())
+            return Rejection(f"container {container.name} cannot be assigned by numa", needs, zones, width)
+        for name, need in needs.items():
+            zones = take({name: need}, zones, chosen[name] if chosen else zones)
+    return sum(before.free != after.free for before, after in zip(topology.zones, zones, strict=True))
+
+
+def rejection(workload: Workload, node: Node) -> Rejection | None:
+    topology = node.topology
+    if not workload.guaranteed:
+        return None
+    if _annotated(workload) and (mismatch := _policy_mismatch(workload.volcano_policy, topology)):
+        return mismatch
+    if topology is None or not topology.static_cpus or not topology.policy.can_refuse:
+        return None
+    placed = _place(workload, topology)
+    return placed if isinstance(placed, Rejection) else None
+
+
+def scores(workload: Workload, candidates: list[Node]) -> dict[str, int]:
+    """Fewer zones score higher, relative to the candidate that needs most."""
+    if not (workload.guaranteed and _annotated(workload)):
+        return {node.name: 0 for node in candidates}
+    placed = {node.name: _place(workload, node.topology) for node in candidates if node.topology}
+    widths = {name: width for name, width in placed.items() if isinstance(width, int)}
+    widest = max(widths.values(), default=0) or 1
+    return {name: _MAX_SCORE - _MAX_SCORE * width // widest for name, width in widths.items()}

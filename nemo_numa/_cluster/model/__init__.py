@@ -1,0 +1,1 @@
+"""Kubernetes objects, read into the few facts that decide NUMA alignment."""

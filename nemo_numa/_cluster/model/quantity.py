@@ -1,0 +1,68 @@
+"""Kubernetes quantities, as whole thousandths: the precision that the API server keeps for resources.
+
+The kubernetes client has a parser too, but reading a file must work without that extra.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+ONE = 1000
+Amounts = dict[str, int]  # Thousandths, by resource name.
+
+_QUANTITY = re.compile(
+    r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII
+)
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3) if letter != " "}
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(text: str) -> int:
+    """Raises ValueError for anything but a quantity of zero or more."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if not match:
+        raise ValueError(text)
+    number, exponent, suffix = match.groups()
+    scale = _BINARY.get(suffix) or _DECIMAL.get(suffix) or Fraction(10) ** int(exponent or 0)
+    return math.ceil(Fraction(number) * scale * ONE)
+
+
+def whole(amount: int) -> int:
+    """Rounded up, as Go's Quantity.Value does."""
+    return -(-amount // ONE)
+
+
+def is_memory(resource: str) -> bool:
+    return resource == "memory" or resource.startswith("hugepages-")
+
+
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def format_quantity(resource: str, amount: int) -> str:
+    """The exact amount, spelt so that a manifest can take it."""
+    if amount % ONE:
+        return f"{amount}m"
+    units = amount // ONE
+    if units and (is_memory(resource) or resource.endswith("storage")):
+        for suffix, size in reversed(_BINARY.items()):
+            if units % size == 0:
+                return f"{units // size}{suffix}"
+    return str(units)
+
+
+def format_amounts(amounts: Amounts) -> str:
+    return ", ".join(f"{format_quantity(resource, amount)} {resource}" for resource, amount in sorted(amounts.items()))
+
+
+def total(*parts: Amounts) -> Amounts:
+    return {name: sum(part.get(name, 0) for part in parts) for name in sorted(set().union(*parts))}
+
+
+def peak(*parts: Amounts) -> Amounts:
+    return {name: max(part.get(name, 0) for part in parts) for name in sorted(set().union(*parts))}

@@ -1,0 +1,118 @@
+"""The names that Kubernetes, the upstream projects and this package agree on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+GPU = "nvidia.com/gpu"
+VOLCANO_POLICY_ANNOTATION = "volcano.sh/numa-topology-policy"
+TRAINER_JOB = "node"  # The replicated job of a training runtime that holds the ranks, and also its container.
+
+# Marks all that we create; nothing without it is changed or removed.
+OWNER_LABEL = "nemo-numa/part-of"
+
+
+class Policy(str, Enum):
+    """The kubelet's topology manager policies."""
+
+    NONE = "none"
+    BEST_EFFORT = "best-effort"
+    RESTRICTED = "restricted"
+    SINGLE_NUMA_NODE = "single-numa-node"
+
+    @property
+    def can_refuse(self) -> bool:
+        return self in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A resource type of the API."""
+
+    name: str
+    api_version: str
+    plural: str
+
+    @property
+    def crd(self) -> str:
+        return f"{self.plural}.{self.api_version.partition('/')[0]}"
+
+    def path(self, name: str = "", namespace: str = "") -> str:
+        parts = ["namespaces", namespace] if namespace else []
+        parts += [self.plural, name] if name else [self.plural]
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+
+    def new(self, name: str, namespace: str = "", *, labels: dict[str, str], **body: object) -> Object:
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(labels)}
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
+
+
+def kind_of(manifest: Object) -> Kind:
+    """The type of a manifest of ours: all have a regular plural."""
+    return Kind(manifest["kind"], manifest["apiVersion"], manifest["kind"].lower() + "s")
+
+
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+SERVICE_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts")
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
+CLUSTER_ROLE = Kind("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles")
+CLUSTER_ROLE_BINDING = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
+CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
+NRT = Kind("NodeResourceTopology", "topology.node.k8s.io/v1alpha2", "noderesourcetopologies")
+NUMATOPOLOGY = Kind("Numatopology", "nodeinfo.volcano.sh/v1alpha1", "numatopologies")
+TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs")
+CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes")
+NAMESPACED_RUNTIME = Kind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes")
+
+
+class Scheduler(str, Enum):
+    """The value is what a pod puts in `schedulerName`."""
+
+    NUMA = "numa-scheduler"
+    VOLCANO = "volcano"
+
+    @property
+    def topology_kind(self) -> Kind:
+        return NRT if self is Scheduler.NUMA else NUMATOPOLOGY
+
+    @property
+    def default_namespace(self) -> str:
+        return "numa-scheduler" if self is Scheduler.NUMA else "volcano-system"
+
+    @property
+    def plugin(self) -> str:
+        return "NodeResourceTopologyMatch" if self is Scheduler.NUMA else "numa-aware"
+
+    @property
+    def runtime_suffix(self) -> str:
+        return "-numa-scheduler" if self is Scheduler.NUMA else "-numa-volcano"
+
+    @property
+    def install_command(self) -> str:
+        return "nemo-numa cluster install" + ("" if self is Scheduler.NUMA else " --scheduler volcano")
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {OWNER_LABEL: self.value}
+
+    @property
+    def selector(self) -> str:
+        return f"{OWNER_LABEL}={self.value}"
+
+    def owns(self, found: Object) -> bool:
+        return bool((found["metadata"].get("labels") or {}).get(OWNER_LABEL) == self.value)
+
+
+def some_names(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

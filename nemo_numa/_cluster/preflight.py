@@ -1,0 +1,183 @@
+"""A dry run of the TrainJob that a KubeflowExecutor would submit.
+
+NeMo-Run submits without strict validation, so the API server silently drops whatever its Trainer does not know.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+from nemo_numa._cluster import overrides
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, Cluster, MissingApi
+from nemo_numa._cluster.executor import copy_of_kubeflow_executor
+from nemo_numa._cluster.model.fields import Field
+from nemo_numa._cluster.model.trainjob import pod_overrides, runtime_reference, trainer_template
+from nemo_numa._cluster.names import TRAIN_JOB, Object, Scheduler
+from nemo_numa._rank.errors import InputError, NumaError
+
+_FORMS = (overrides.SENT_FORM, "runtimePatches", "podSpecOverrides")
+_WORKDIR_VOLUME = "nemo-run-workdir"
+_UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What would become of a job. `str()` gives it as text."""
+
+    accepts: str | None  # The field in which this Trainer takes pod overrides.
+    dropped: tuple[str, ...]  # Fields that would be lost without a word.
+    unreplaceable: tuple[str, ...]  # Those of them that only the runtime can hold.
+    problems: tuple[str, ...]  # Why the job would be refused, or would never start.
+    spec_kwargs: dict[str, Any]  # The executor's own, with replacements for what is dropped.
+    _executor: Any = field(repr=False, compare=False)
+    _loses_workdir: bool = field(default=False, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the executor can be submitted as it is."""
+        return not (self.dropped or self.problems)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def runtime_patches(self) -> list[dict[str, Any]]:
+        """The `runtimePatches` to submit on Trainer 2.2 and later. Empty on other versions."""
+        return list(self.spec_kwargs.get("runtimePatches", ())) if self.accepts == "runtimePatches" else []
+
+    @property
+    def executor(self) -> Any:
+        """A copy of the executor that loses nothing. Raises NumaError where there can be none."""
+        if self.problems or self.unreplaceable:
+            raise NumaError("preflight-failed", "; ".join(self._obstacles()), "mend that, and submit again")
+        return self._executor
+
+    def _obstacles(self) -> list[str]:
+        homeless = (
+            f"no field of a TrainJob replaces {', '.join(self.unreplaceable)}: correct it, or put it in the runtime"
+        )
+        return [*self.problems, *([homeless] if self.unreplaceable else [])]
+
+    def __str__(self) -> str:
+        if self.ok:
+            return "The TrainJob is accepted, and none of its settings is dropped."
+        lines = [f"Dropped without a word: {path}" for path in self.dropped]
+        if self._loses_workdir:
+            lines.append("That includes the workdir volume, and with it the launch script and the NUMA preamble.")
+        if self.accepts and len(self.dropped) > len(self.unreplaceable):
+            replacement = json.dumps({self.accepts: self.spec_kwargs[self.accepts]})
+            lines.append(f"Submit preflight(executor).executor, or add to spec_kwargs: {replacement}")
+        return "\n".join([*lines, *(f"Problem: {obstacle}" for obstacle in self._obstacles())])
+
+
+def _job_as_submitted(executor: Any) -> Object:
+    """The executor adds the workdir volume only after it has copied the files, so that step is repeated here."""
+    executor = copy.copy(executor)
+    claims = [volume.get("persistentVolumeClaim", {}).get("claimName") for volume in executor.volumes]
+    if executor.workdir_pvc and executor.workdir_pvc not in claims:
+        claim = {"claimName": executor.workdir_pvc}
+        executor.volumes = [*executor.volumes, {"name": _WORKDIR_VOLUME, "persistentVolumeClaim": claim}]
+        if all(mount.get("mountPath") != executor.workdir_pvc_path for mount in executor.volume_mounts):
+            mount = {"name": _WORKDIR_VOLUME, "mountPath": executor.workdir_pvc_path}
+            executor.volume_mounts = [*executor.volume_mounts, mount]
+    # The client also takes its own model objects, such as V1Toleration.
+    job: Object = executor._custom_objects_api.api_client.sanitize_for_serialization(
+        executor.get_job_body("nemo-numa-preflight", ["true"])
+    )
+    return job
+
+
+def _dry_run(cluster: Cluster, job: Object, validation: str) -> str:
+    """The server's objection, if it has one."""
+    try:
+        cluster.create(job, dryRun="All", fieldValidation=validation)
+    except ApiError as error:
+        from_webhook = "admission webhook" in error.message
+        if error.status not in (400, 404, 422) and not from_webhook:
+            raise
+        return error.message
+    return ""
+
+
+def _unknown_fields(cluster: Cluster, job: Object) -> list[overrides.Path]:
+    return [overrides.parse_path(path) for path in _UNKNOWN_FIELD.findall(_dry_run(cluster, job, "Strict"))]
+
+
+def _with(job: Object, **spec: object) -> Object:
+    return {**job, "spec": {**job["spec"], **spec}}
+
+
+def _runtime_problems(cluster: Cluster, job: Object) -> list[str]:
+    kind, name, namespace = runtime_reference(Field(job, "the TrainJob"))
+    try:
+        runtime = cluster.get(kind, name, namespace)
+    except ApiError as error:
+        if error.status == 403:  # Those who submit jobs often may not read runtimes. Trainer's webhook checks too.
+            return []
+        raise
+    for scheduler in Scheduler:
+        if name.endswith(scheduler.runtime_suffix):
+            named = trainer_template(Field(runtime, name)["spec"])["spec"]["schedulerName"].text()
+            if named != scheduler.value:
+                source = "/".join(filter(None, (namespace, name.removesuffix(scheduler.runtime_suffix))))
+                state = f"does not set schedulerName: {scheduler.value}" if runtime else "does not exist"
+                return [f"the {kind.name} {name} {state}: run {scheduler.install_command} --runtime {source}"]
+    return [] if runtime else [f"the {kind.name} {name} does not exist"]
+
+
+def _examine(cluster: Cluster, executor: Any) -> Preflight:
+    job = _job_as_submitted(executor)
+    bare = {**job, "spec": {"runtimeRef": job["spec"]["runtimeRef"]}}
+    refused_forms = _unknown_fields(cluster, _with(bare, **{form: [] for form in _FORMS}))
+    form = next((form for form in _FORMS if ("spec", form) not in refused_forms), None)
+
+    dropped = _unknown_fields(cluster, job)
+    replacements: dict[overrides.Path, Object] = {}
+    if form and form != overrides.SENT_FORM:
+        # Name each setting rather than the whole field, and pass over those that the accepted form carries already.
+        present = [template.value for template in pod_overrides(Field(job, "the TrainJob"), form)]
+        settings = dict(overrides.requested_settings(job))
+        dropped = [path for path in dropped if path != ("spec", overrides.SENT_FORM) and path not in settings]
+        for path, template in settings.items():
+            if not overrides.contains(present, [template]):
+                dropped.append(path)
+                if not _unknown_fields(cluster, _with(bare, **{form: [overrides.as_entry(form, template)]})):
+                    replacements[path] = template
+    if form and replacements:
+        entry = overrides.as_entry(form, reduce(overrides.merge, replacements.values()))
+        entries = job["spec"].get(form) or []
+        earlier = [found for found in entries if found.get("manager") == overrides.MANAGER]
+        entries = [*(found for found in entries if found not in earlier), reduce(overrides.merge, [*earlier, entry])]
+        executor.spec_kwargs = {**executor.spec_kwargs, form: entries}
+
+    objection = _dry_run(cluster, _job_as_submitted(executor), "Ignore")
+    return Preflight(
+        accepts=form,
+        dropped=tuple(map(overrides.format_path, dropped)),
+        unreplaceable=tuple(overrides.format_path(path) for path in dropped if path not in replacements),
+        problems=(*_runtime_problems(cluster, job), *filter(None, [" ".join(objection.split())])),
+        spec_kwargs=copy.deepcopy(executor.spec_kwargs),
+        _executor=executor,
+        _loses_workdir=bool(executor.workdir_pvc) and any(path[-1] == "volumes" for path in dropped),
+    )
+
+
+def preflight(executor: object, *, timeout: float = DEFAULT_TIMEOUT) -> Preflight:
+    """Ask the API server, in strict dry runs, what it would do with this KubeflowExecutor's TrainJob.
+
+    Nothing is created, and the executor is not changed. `timeout` limits each request, in seconds.
+    """
+    mended = copy_of_kubeflow_executor(executor, "preflight")
+    # The executor's own client settings, so that we ask the cluster that it would submit to.
+    configuration = copy.deepcopy(mended._custom_objects_api.api_client.configuration)
+    cluster = Cluster(configuration, "of the executor", timeout)
+    if not mended.namespace:
+        raise InputError("invalid-option", "the executor has no namespace", "set one")
+    if not cluster.serves(TRAIN_JOB):
+        raise MissingApi.of(TRAIN_JOB, cluster.context)
+    return _examine(cluster, mended)

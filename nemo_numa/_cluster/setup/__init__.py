@@ -1,0 +1,1 @@
+"""Rendering, installing and removing the stock components."""

@@ -1,0 +1,59 @@
+"""A copy of a training runtime whose pods go to our scheduler. A TrainJob itself can't name one."""
+
+from __future__ import annotations
+
+import copy
+
+from nemo_numa._cluster.api import Cluster, MissingApi
+from nemo_numa._cluster.names import (
+    CLUSTER_RUNTIME,
+    NAMESPACED_RUNTIME,
+    TRAINER_JOB,
+    VOLCANO_POLICY_ANNOTATION,
+    Kind,
+    Object,
+    Policy,
+    Scheduler,
+    some_names,
+)
+from nemo_numa._rank.errors import InputError
+
+
+def clone_name(name: str, scheduler: Scheduler) -> str:
+    """The same for a runtime and for any clone of it."""
+    for other in Scheduler:
+        name = name.removesuffix(other.runtime_suffix)
+    return name + scheduler.runtime_suffix
+
+
+def _clone(kind: Kind, source: Object, scheduler: Scheduler, policy: Policy) -> Object:
+    spec = copy.deepcopy(source.get("spec", {}))
+    metadata = source["metadata"]
+    jobs = spec.get("template", {}).get("spec", {}).get("replicatedJobs", [])
+    if not any(job.get("name") == TRAINER_JOB for job in jobs):
+        cause = f"the runtime {metadata['name']} has no replicated job named {TRAINER_JOB}"
+        raise InputError("unusable-runtime", cause, "name a runtime that KubeflowExecutor can use")
+    for job in jobs:
+        pod = job.setdefault("template", {}).setdefault("spec", {}).setdefault("template", {})
+        pod.setdefault("spec", {})["schedulerName"] = scheduler.value
+        if scheduler is Scheduler.VOLCANO and job["name"] == TRAINER_JOB:
+            pod.setdefault("metadata", {}).setdefault("annotations", {})[VOLCANO_POLICY_ANNOTATION] = policy.value
+    # Other labels would tell Helm or Argo CD that the clone is theirs to prune.
+    labels = {
+        key: value for key, value in metadata.get("labels", {}).items() if key.startswith("trainer.kubeflow.org/")
+    }
+    name = clone_name(metadata["name"], scheduler)
+    return kind.new(name, metadata.get("namespace", ""), labels={**labels, **scheduler.labels}, spec=spec)
+
+
+def clone_runtime(cluster: Cluster, reference: str, scheduler: Scheduler, policy: Policy) -> Object:
+    """`reference` is NAME for a ClusterTrainingRuntime, or NAMESPACE/NAME for a TrainingRuntime."""
+    namespace, _, name = reference.rpartition("/")
+    kind = NAMESPACED_RUNTIME if namespace else CLUSTER_RUNTIME
+    if not cluster.serves(kind):
+        raise MissingApi.of(kind, cluster.context)
+    runtimes = {found["metadata"]["name"]: found for found in cluster.list(kind, namespace)}
+    if name not in runtimes:
+        remedy = f"choose one of {some_names(sorted(runtimes), 10)}" if runtimes else "install Trainer's runtimes first"
+        raise InputError("no-runtime", f"there is no {kind.name} {reference}", remedy)
+    return _clone(kind, runtimes[name], scheduler, policy)

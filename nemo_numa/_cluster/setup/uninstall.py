@@ -1,0 +1,82 @@
+"""Planning a removal: only what carries our label goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from nemo_numa._cluster.api import ApiError, Cluster, MissingApi
+from nemo_numa._cluster.names import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    CLUSTER_RUNTIME,
+    CRD,
+    DAEMON_SET,
+    NAMESPACE,
+    NAMESPACED_RUNTIME,
+    SERVICE_ACCOUNT,
+    Kind,
+    Scheduler,
+    some_names,
+)
+from nemo_numa._cluster.setup.changes import Changes, label_of
+from nemo_numa._cluster.setup.components import helm_release_of
+from nemo_numa._cluster.setup.helm import Helm
+
+_APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_BINDING, CLUSTER_ROLE, SERVICE_ACCOUNT)
+_MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+
+
+def _storable_kinds(cluster: Cluster) -> Iterator[Kind]:
+    groups = [group["preferredVersion"]["groupVersion"] for group in cluster.request("GET", "/apis")["groups"]]
+    for version in ["v1", *groups]:
+        for resource in cluster.request("GET", f"/apis/{version}" if "/" in version else "/api/v1")["resources"]:
+            if resource["namespaced"] and {"list", "delete"} <= set(resource["verbs"]) and resource["kind"] != "Event":
+                yield Kind(resource["kind"], version, resource["name"])
+
+
+def _contents(cluster: Cluster, namespace: str) -> list[str]:
+    """What deleting the namespace would take along, beyond what is on its way out."""
+    return [
+        f"{kind.name} {metadata['name']}"
+        for kind in _storable_kinds(cluster)
+        for metadata in (found["metadata"] for found in cluster.list(kind, namespace))
+        if not (metadata.get("ownerReferences") or metadata.get("deletionTimestamp"))
+        if (kind.name, metadata["name"]) not in _MADE_BY_KUBERNETES
+    ]
+
+
+def _delete_if_empty(changes: Changes, cluster: Cluster, namespace: str) -> None:
+    try:
+        contents = _contents(cluster, namespace)
+    except (ApiError, MissingApi) as error:
+        changes.warnings.append(f"kept the namespace {namespace}, since it may not be empty: {error.cause}")
+        return
+    if contents:
+        changes.warnings.append(f"kept the namespace {namespace}, since it still holds {some_names(contents)}")
+    else:
+        cluster.delete(NAMESPACE, namespace)
+
+
+def plan_uninstall(cluster: Cluster, helm: Helm, scheduler: Scheduler) -> Changes:
+    changes = Changes()
+    for kind in filter(cluster.serves, _APPLIED_KINDS):
+        for found in cluster.list(kind, labels=scheduler.selector):
+            action = partial(cluster.delete, kind, found["metadata"]["name"], found["metadata"].get("namespace", ""))
+            changes.add(f"delete {label_of({**found, 'kind': kind.name})}", action)
+    crd = cluster.get(CRD, scheduler.topology_kind.crd)
+    # The scheduler goes before the topology that it reads.
+    for release in sorted(
+        helm.releases(selector=scheduler.selector), key=lambda found: found["name"] != scheduler.value
+    ):
+        name, namespace = release["name"], release["namespace"]
+        objects = "every Volcano job, queue and pod group" if scheduler is Scheduler.VOLCANO else "all topology objects"
+        along = f", with its CRDs and so {objects}" if crd and helm_release_of(crd) == (name, namespace) else ""
+        changes.add(f"uninstall Helm release {namespace}/{name}{along}", partial(helm.uninstall, name, namespace))
+    for found in cluster.list(NAMESPACE, labels=scheduler.selector):
+        if not found["metadata"].get("deletionTimestamp"):
+            name = found["metadata"]["name"]
+            changes.add(
+                f"delete Namespace {name}, if it is then empty", partial(_delete_if_empty, changes, cluster, name)
+            )
+    return changes

@@ -1,0 +1,1 @@
+"""Proof from real pods that a cluster aligns GPUs."""

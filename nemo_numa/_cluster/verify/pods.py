@@ -1,0 +1,127 @@
+"""The pods that verify runs, and waiting for what becomes of one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nemo_numa._cluster.api import ApiError, Cluster
+from nemo_numa._cluster.model.fields import Field
+from nemo_numa._cluster.names import GPU, POD, VOLCANO_POLICY_ANNOTATION, Object, Policy, Scheduler
+from nemo_numa._cluster.verify.command import probe_command
+
+DEFAULT_IMAGE = "python:3.12-slim"
+_POLL_SECONDS = 0.5
+_WONT_START = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_UNPRIVILEGED = {
+    "runAsNonRoot": True,
+    "runAsUser": 65534,
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+
+@dataclass(frozen=True)
+class PodMaker:
+    namespace: str
+    scheduler: Scheduler
+    image: str
+    runtime_class: str | None
+    lifetime: int  # Seconds. It frees the GPUs even if verify is killed.
+
+    def _pod(self, name: str, scope: str, resources: Object, **spec: object) -> Object:
+        container = {
+            "name": "probe",
+            "image": self.image,
+            "command": probe_command(scope),
+            "resources": resources,
+            "securityContext": _UNPRIVILEGED,
+        }
+        common = {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": self.lifetime,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+            "containers": [container],
+            **({"runtimeClassName": self.runtime_class} if self.runtime_class else {}),
+        }
+        return POD.new(name, self.namespace, labels={}, spec={**common, **spec})
+
+    def probe(self, name: str, node: str) -> Object:
+        """It takes no GPU and passes no scheduler, so it runs on a full node too."""
+        return self._pod(name, "host", {"requests": {"cpu": "10m", "memory": "64Mi"}}, nodeName=node)
+
+    def job(self, name: str, node: str, policy: Policy, gpus: int, *, guaranteed: bool) -> Object:
+        amounts = {GPU: str(gpus), "cpu": "2", "memory": "512Mi"}
+        resources = {"requests": amounts, "limits": amounts if guaranteed else {GPU: str(gpus)}}
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+        pod = self._pod(name, "own", resources, schedulerName=self.scheduler.value, affinity=affinity)
+        if self.scheduler is Scheduler.VOLCANO:
+            pod["metadata"]["annotations"] = {VOLCANO_POLICY_ANNOTATION: policy.value}
+        return pod
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pod: Object
+    log: str = ""
+
+    @property
+    def _status(self) -> Field:
+        return Field(self.pod, "the pod")["status"]
+
+    @property
+    def phase(self) -> str:
+        return self._status["phase"].text()
+
+    @property
+    def held(self) -> str:
+        """The scheduler's reason for leaving it Pending."""
+        conditions = self._status["conditions"].elements()
+        refusals = (one for one in conditions if one["type"].text() == "PodScheduled" and not one["status"].is_true())
+        return next((one["message"].text() or one["reason"].text() for one in refusals), "")
+
+    @property
+    def _container_trouble(self) -> Field:
+        states = [container["state"] for container in self._status["containerStatuses"].elements()]
+        return (states[0]["waiting"] or states[0]["terminated"]) if states else Field(None, "the pod")
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed") or self._container_trouble["reason"].text() in _WONT_START
+
+    @property
+    def story(self) -> str:
+        """Why it did not give its answer."""
+        parts = [
+            source[key].text() for source in (self._status, self._container_trouble) for key in ("reason", "message")
+        ]
+        if not (self.pod["spec"].get("nodeName") or self.held):
+            parts.append(f"{self.pod['spec']['schedulerName']} has not looked at it")
+        said = filter(None, [self.held, *parts, *self.log.strip().splitlines()[-1:]])
+        return ": ".join([f"the pod {'is' if self.ended else 'is still'} {self.phase}", *said])[:600]
+
+
+def _log(cluster: Cluster, name: str, namespace: str) -> str:
+    try:
+        return cluster.pod_log(name, namespace, limitBytes=1 << 20)
+    except ApiError as error:
+        return f"no log ({error.cause})"
+
+
+def run_pod(cluster: Cluster, manifest: Object, deadline: float, settled: Callable[[Outcome], bool]) -> Outcome:
+    """Create it, wait until it ends, is `settled` or time is up, and delete it."""
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
+    outcome = Outcome(cluster.create(manifest))
+    while not (outcome.ended or settled(outcome)) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        outcome = Outcome(cluster.request("GET", POD.path(name, namespace)))
+    started = any(one.get("state", {}).get("terminated") for one in outcome.pod["status"].get("containerStatuses", ()))
+    log = _log(cluster, name, namespace) if started else ""
+    cluster.delete(POD, name, namespace)
+    return Outcome(outcome.pod, log)

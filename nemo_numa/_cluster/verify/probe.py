@@ -1,0 +1,44 @@
+"""What runs in verify's pods: print, as one line of JSON, what this container sees. It needs no privilege."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from nemo_numa._rank.driver import query_gpus
+from nemo_numa._rank.errors import NumaError
+from nemo_numa._rank.idsets import parse_list
+from nemo_numa._rank.locality import Locality
+from nemo_numa._rank.machine import Machine
+from nemo_numa._rank.options import Settings
+from nemo_numa._rank.sysfs_nodes import read_nodes
+from nemo_numa._rank.sysfs_pci import read_location, scan_gpus
+from nemo_numa._rank.tree import Tree
+
+TAG = "[nemo_numa] probe "
+_DRIVER_TIMEOUT = 30
+
+
+def look(tree: Tree, with_driver: bool) -> dict[str, object]:
+    """The host's GPUs or, `with_driver`, those given to this container; and the nodes of its CPUs and memory."""
+    nodes = read_nodes(tree)
+    locality = Locality(Machine(nodes), Settings())
+    if with_driver:
+        places = [read_location(tree, address) for address, _, _ in query_gpus(_DRIVER_TIMEOUT, with_mig=False)]
+    else:
+        places = [gpu.location for gpu in scan_gpus(tree)]
+    status = dict(line.partition(":")[::2] for line in (tree.value("/proc/self/status", str) or "").splitlines())
+    cpus = parse_list(status.get("Cpus_allowed_list", ""))
+    return {
+        "gpus": {place.address: locality.find(place) for place in places},
+        "cpu_nodes": [number for number, node in nodes.items() if cpus & (node.cpus or frozenset())],
+        "memory_nodes": sorted(parse_list(status.get("Mems_allowed_list", ""))),
+    }
+
+
+def main() -> None:
+    root, scope = sys.argv[1:]
+    try:
+        print(TAG + json.dumps(look(Tree(root), scope == "own")))
+    except NumaError as error:
+        sys.exit(str(error))

@@ -1,0 +1,96 @@
+"""What a pod saw, and whether that is what the cluster promised."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.fit.alignment import fewest_zones
+from nemo_numa._cluster.model.quantity import ONE
+from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.names import GPU, Policy
+from nemo_numa._cluster.verify.probe import TAG
+from nemo_numa._rank.idsets import format_list
+
+_NO_LOCALITY = "the firmware or hypervisor hides where they are; use an instance type that shows it"
+
+
+@dataclass(frozen=True)
+class Sight:
+    gpus: dict[str, int | None]  # The NUMA node of each PCI address.
+    cpu_nodes: list[int]
+    memory_nodes: list[int]
+
+    @classmethod
+    def from_log(cls, log: str) -> Sight | None:
+        for line in log.splitlines():
+            if line.startswith(TAG):
+                try:
+                    return cls(**json.loads(line.removeprefix(TAG)))
+                except (ValueError, TypeError):
+                    return None
+        return None
+
+    @property
+    def gpu_nodes(self) -> Counter[int]:
+        return Counter(node for node in self.gpus.values() if node is not None)
+
+
+def _tally(counts: dict[int, int]) -> str:
+    return ", ".join(f"{count} on NUMA node {node}" for node, count in sorted(counts.items())) or "none"
+
+
+def zone_gpus(topology: Topology) -> dict[int, int]:
+    return {zone.id: zone.capacity[GPU] // ONE for zone in topology.zones if zone.capacity.get(GPU)}
+
+
+def _unusable(check: str, sight: Sight, asked: int | None) -> Finding | None:
+    if not sight.gpus or asked not in (None, len(sight.gpus)):
+        detail = f"the pod sees {len(sight.gpus)} GPUs" + (f", and asked for {asked}" if asked else "")
+        return Finding(check, Status.FAIL, detail, "check the device plugin, and whether pods need --runtime-class")
+    if lost := [address for address, node in sight.gpus.items() if node is None]:
+        return Finding(check, Status.FAIL, f"no NUMA node is known for the GPUs {', '.join(lost)}", _NO_LOCALITY)
+    return None
+
+
+def judge_map(check: str, sight: Sight, topology: Topology) -> Finding:
+    if unusable := _unusable(check, sight, None):
+        return unusable
+    published = zone_gpus(topology)
+    detail = f"GPUs: {_tally(sight.gpu_nodes)}"
+    if published and published != sight.gpu_nodes:
+        remedy = "restart the exporter there; time-sliced, MIG or unhealthy GPUs also count differently"
+        return Finding(check, Status.FAIL, f"{detail}; but the topology object says {_tally(published)}", remedy)
+    return Finding(check, Status.PASS, detail + (", as the topology object says" if published else ""))
+
+
+def judge_aligned(check: str, sight: Sight, asked: int, topology: Topology) -> Finding:
+    if unusable := _unusable(check, sight, asked):
+        return unusable
+    home = set(sight.gpu_nodes)
+    cpus, memory = format_list(sight.cpu_nodes), format_list(sight.memory_nodes)
+    detail = f"GPUs: {_tally(sight.gpu_nodes)}; CPUs on node {cpus}; memory on node {memory}"
+    if len(home) > 1:
+        return Finding(check, Status.FAIL, detail, "set the kubelet's topologyManagerPolicy: single-numa-node")
+    if set(sight.cpu_nodes) != home:
+        return Finding(check, Status.FAIL, detail, "set cpuManagerPolicy: static, and restart the kubelet and exporter")
+    if topology.tracks("memory") and set(sight.memory_nodes) != home:
+        return Finding(
+            check, Status.FAIL, detail, "set memoryManagerPolicy: Static, and restart the kubelet and exporter"
+        )
+    return Finding(check, Status.PASS, detail)
+
+
+def judge_spanning(check: str, sight: Sight, asked: int, topology: Topology, sizes: dict[int, int]) -> Finding:
+    if unusable := _unusable(check, sight, asked):
+        return unusable
+    detail = f"GPUs: {_tally(sight.gpu_nodes)}"
+    stale = "restart the exporter: it reads the kubelet's policy and devices only when it starts"
+    if len(sight.gpu_nodes) < 2 or topology.policy is Policy.SINGLE_NUMA_NODE:
+        return Finding(check, Status.FAIL, f"{detail}, which the topology object rules out", stale)
+    fewest = fewest_zones(asked, sizes.values())
+    if topology.policy is Policy.RESTRICTED and len(sight.gpu_nodes) != fewest:
+        return Finding(check, Status.FAIL, f"{detail}, where a restricted kubelet allows {fewest} nodes", stale)
+    return Finding(check, Status.PASS, f"{detail}, as a {topology.policy.value} kubelet allows")

@@ -1,0 +1,129 @@
+"""The steps of verify."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.fit.verdict import NodeFit, Verdict, judge
+from nemo_numa._cluster.model.fields import Field
+from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.quantity import ONE
+from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.workload import read_pod
+from nemo_numa._cluster.names import GPU, POD, Object, Policy
+from nemo_numa._cluster.setup.components import find_scheduler, pod_selector
+from nemo_numa._cluster.setup.values import to_yaml
+from nemo_numa._cluster.verify import sight
+from nemo_numa._cluster.verify.evidence import Evidence
+from nemo_numa._cluster.verify.pods import Outcome, PodMaker, run_pod
+from nemo_numa._cluster.verify.sight import Sight
+
+PROBE, ALIGNED, SPANNING, LOG = ("probe", "aligned-job", "spanning-job", "scheduler-log")
+ALIGNED_GPUS, _SPANNING_GPUS = 2, 4
+_HELD_FOR_ALIGNMENT = re.compile(r"cannot align|assigned by numa")
+_NUMA_LOG_LINE = re.compile(r"numa|align|topolog|verdict|score", re.IGNORECASE)
+_LOG_BYTES = 64 << 20
+_READ_THE_EVIDENCE = "see the pod's status and log in the evidence folder"
+
+
+def _no_answer(check: str, outcome: Outcome) -> Finding:
+    remedy = _READ_THE_EVIDENCE if outcome.ended else f"raise --timeout, or {_READ_THE_EVIDENCE}"
+    return Finding(check, Status.FAIL, outcome.story, remedy)
+
+
+def _busy(check: str, reason: str) -> Finding:
+    return Finding(check, Status.SKIP, f"the node is busy: {reason}", "try later, or another --node")
+
+
+@dataclass
+class Steps:
+    cluster: Cluster
+    maker: PodMaker
+    node: Node
+    topology: Topology
+    evidence: Evidence
+    deadline: float
+    progress: Callable[[str], None]
+    gpus_by_zone: dict[int, int]
+    jobs_submitted: list[str] = field(default_factory=list)
+
+    def _run(self, manifest: Object, settled: Callable[[Outcome], bool] = lambda outcome: False) -> Outcome:
+        name = manifest["metadata"]["name"]
+        self.progress(f"... {name}: waiting for the pod on {self.node.name}")
+        outcome = run_pod(self.cluster, manifest, self.deadline, settled)
+        if "schedulerName" in manifest["spec"]:
+            self.jobs_submitted.append(name)
+        self.evidence.save(f"{name}.log", outcome.log)
+        self.evidence.save(f"{name}.status.yaml", to_yaml(outcome.pod["status"]))
+        return outcome
+
+    def _predict(self, manifest: Object) -> NodeFit:
+        return judge(read_pod(Field(manifest, "verify's pod")), self.node, self.maker.scheduler)
+
+    def probe(self) -> Finding:
+        outcome = self._run(self.maker.probe(PROBE, self.node.name))
+        if not (seen := Sight.from_log(outcome.log)):
+            return _no_answer(PROBE, outcome)
+        self.gpus_by_zone = self.gpus_by_zone or dict(seen.gpu_nodes)
+        return sight.judge_map(PROBE, seen, self.topology)
+
+    def aligned(self) -> Finding:
+        gpus = min(ALIGNED_GPUS, max(self.gpus_by_zone.values(), default=self.node.gpus))
+        manifest = self.maker.job(ALIGNED, self.node.name, self.topology.policy, gpus, guaranteed=True)
+        predicted = self._predict(manifest)
+        if predicted.verdict is Verdict.NEVER:
+            return Finding(ALIGNED, Status.FAIL, f"it would stay Pending: {predicted.reason}", "mend that on the node")
+        if not predicted.verdict.runs:
+            return _busy(ALIGNED, predicted.reason)
+        outcome = self._run(manifest)
+        seen = Sight.from_log(outcome.log)
+        return sight.judge_aligned(ALIGNED, seen, gpus, self.topology) if seen else _no_answer(ALIGNED, outcome)
+
+    def spanning(self) -> Finding:
+        if len(self.gpus_by_zone) < 2:
+            return Finding(SPANNING, Status.SKIP, "no GPUs on a second NUMA node are known, so no job has to span")
+        gpus = min(max(_SPANNING_GPUS, max(self.gpus_by_zone.values()) + 1), sum(self.gpus_by_zone.values()))
+        must_hold = self.topology.policy is Policy.SINGLE_NUMA_NODE
+        if must_hold and not self.topology.tracks(GPU):
+            return Finding(SPANNING, Status.SKIP, "the scheduler sees no GPUs in the zones, so it can't hold this job")
+        # A restricted kubelet refuses two zones of GPUs with one of exclusive CPUs, so there it is Burstable.
+        manifest = self.maker.job(SPANNING, self.node.name, self.topology.policy, gpus, guaranteed=must_hold)
+        if not must_hold and not (predicted := self._predict(manifest)).verdict.runs:
+            return _busy(SPANNING, predicted.reason)
+        if must_hold and self.node.free(GPU) < gpus * ONE:
+            return _busy(SPANNING, f"with fewer than {gpus} GPUs free, any scheduler would hold the job")
+        outcome = self._run(manifest, lambda so_far: must_hold and bool(_HELD_FOR_ALIGNMENT.search(so_far.held)))
+        if seen := Sight.from_log(outcome.log):
+            return sight.judge_spanning(SPANNING, seen, gpus, self.topology, self.gpus_by_zone)
+        if must_hold and _HELD_FOR_ALIGNMENT.search(outcome.held):
+            detail = f"{gpus} GPUs fit no NUMA node, and the scheduler holds the pod back: {outcome.held}"
+            return Finding(SPANNING, Status.PASS, detail)
+        return _no_answer(SPANNING, outcome)
+
+    def scheduler_log(self) -> Finding:
+        deployment = find_scheduler(self.cluster, self.maker.scheduler)
+        if not (self.jobs_submitted and deployment):
+            return Finding(LOG, Status.SKIP, "no job went to the scheduler")
+        namespace = deployment["metadata"]["namespace"]
+        age = int(time.monotonic() - self.deadline) + self.maker.lifetime + 5
+        lines = [
+            line
+            for pod in self.cluster.list(POD, namespace, pod_selector(deployment))
+            if pod["status"]["phase"] == "Running"
+            for line in self.cluster.pod_log(
+                pod["metadata"]["name"], namespace, sinceSeconds=age, limitBytes=_LOG_BYTES
+            ).splitlines()
+            if any(name in line for name in self.jobs_submitted)
+        ]
+        self.evidence.save("scheduler.log", "".join(f"{line}\n" for line in lines))
+        # Our namespace and the scheduler have "numa" in their names, which proves nothing.
+        own_names = re.compile(f"{self.maker.namespace}|{self.maker.scheduler.value}|{ALIGNED}")
+        if count := sum(bool(_NUMA_LOG_LINE.search(own_names.sub("", line))) for line in lines):
+            return Finding(LOG, Status.PASS, f"NUMA lines about the jobs: {count}")
+        remedy = "raise the scheduler's log level, as the values from cluster render do"
+        return Finding(LOG, Status.SKIP, "the log has no NUMA lines about the jobs", remedy)

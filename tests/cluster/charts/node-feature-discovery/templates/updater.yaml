@@ -1,0 +1,13 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-updater
+spec:
+  selector: {matchLabels: {role: topology-updater}}
+  template:
+    metadata: {labels: {role: topology-updater}}
+    spec:
+      nodeSelector: {{ toJson .Values.topologyUpdater.nodeSelector }}
+      tolerations: {{ toJson .Values.topologyUpdater.tolerations }}
+      containers:
+        - {name: updater, image: example.com/updater:1, args: [{{ .Values.topologyUpdater.updateInterval }}]}

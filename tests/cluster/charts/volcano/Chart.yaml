@@ -1,0 +1,4 @@
+apiVersion: v2
+name: volcano
+version: 0.0.1
+description: A stand-in that makes the objects which doctor looks for.

@@ -1,0 +1,68 @@
+import functools
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.cluster.support.command import cluster_command
+from tests.cluster.support.control_plane import BIN, control_plane
+from tests.cluster.support.objects import listing
+from tests.support.paths import require_program
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups, and before -m deselects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "plane" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.xdist_group("apiserver"))
+
+
+@pytest.fixture(scope="session")
+def _shared_plane(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("control-plane")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def plane(_shared_plane, monkeypatch, tmp_path):
+    """An empty cluster, which KUBECONFIG names; and a real Helm on the PATH, with a home of its own."""
+    require_program("helm", BIN)
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("KUBECONFIG", str(_shared_plane.kubeconfig))
+    for name in [name for name in os.environ if name.startswith("HELM_")]:
+        monkeypatch.delenv(name)
+    for part in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"HELM_{part}_HOME", str(tmp_path / "helm"))
+    monkeypatch.setenv("KUBECACHEDIR", str(tmp_path / "kube-cache"))
+    _shared_plane.reset()
+    return _shared_plane
+
+
+@pytest.fixture(scope="session")
+def upstream_crd(shared_data):
+    @functools.cache
+    def load(name):
+        return yaml.load((shared_data / "k8s" / "crds" / f"{name}.yaml").read_text(), yaml.CSafeLoader)
+
+    return load
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, *objects):
+        (tmp_path / name).write_text(json.dumps(listing(*objects)))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def fit(save):
+    """`cluster fit --json` for a pod on these objects."""
+
+    def fit(pod, *objects, flags=()):
+        return cluster_command("fit", save("pod.json", pod), "--from", save("nodes.json", *objects), "--json", *flags)
+
+    return fit

@@ -1,0 +1,183 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nemo_numa._cluster.fit.verdict import Verdict, judge
+from nemo_numa._cluster.model.fields import as_object
+from nemo_numa._cluster.model.nodes import read_inventory
+from nemo_numa._cluster.model.workload import read_pod, single_container
+from nemo_numa._cluster.names import GPU, Scheduler
+from tests.cluster.support.objects import container, node, nrt, pod
+
+
+def only_node(result):
+    (found,) = result.json["nodes"]
+    assert result.returncode == (0 if found["verdict"] in ("fits", "unchecked") else 1)
+    return found
+
+
+def assert_verdict(result, passes, verdict, *words):
+    found = only_node(result)
+    assert (found["scheduler_passes"], found["verdict"]) == (passes, verdict), found["reason"]
+    for word in words:
+        assert word in found["reason"]
+
+
+def test_a_pod_that_fits_names_its_zone_its_score_and_the_largest_request(fit):
+    found = only_node(fit(pod(container(gpus=4, cpu=23, memory="250Gi")), node(), nrt(free_gpus=(1, 4))))
+    assert (found["verdict"], found["score"]) == ("fits", (0 + 50 + 50) // 3)
+    assert "in node-1;" in found["reason"]
+    assert found["largest_fit"] == {"cpu": "46", "memory": "500Gi", GPU: "4"}
+
+
+def test_three_and_three_free_makes_four_wait(fit):
+    result = fit(pod(container(gpus=4)), node(), nrt(free_gpus=(3, 3)))
+    assert_verdict(result, False, "waits", f"needs 4 {GPU} in one zone", "node-0=3 node-1=3")
+    assert (only_node(result)["largest_fit"][GPU], only_node(result)["score"]) == ("3", None)
+
+
+def test_more_gpus_than_a_zone_has_never_run(fit):
+    assert_verdict(fit(pod(container(gpus=8)), node(), nrt(free_gpus=(3, 3))), False, "never", "node-0=4 node-1=4")
+
+
+def test_cpus_above_allocatable_but_within_capacity_never_run(fit):
+    assert_verdict(fit(pod(container(gpus=4, cpu=47)), node(), nrt()), False, "never", "47 cpu", "node-0=46")
+
+
+def test_gpus_in_one_zone_and_cpus_in_the_other_wait(fit):
+    result = fit(pod(container(gpus=4, cpu=40)), node(), nrt(free_gpus=(4, 0), free_cpus=(2, 46)))
+    assert_verdict(result, False, "waits", "cpu node-0=2 node-1=46", f"{GPU} node-0=4 node-1=0")
+
+
+@pytest.mark.parametrize("policy", ["best-effort", "none"])
+def test_a_whole_node_pod_passes_a_lenient_node_unchecked(fit, policy):
+    assert_verdict(fit(pod(container(gpus=8)), node(), nrt(policy=policy)), True, "unchecked", policy)
+
+
+@pytest.mark.parametrize("cpu", [4, None], ids=["Guaranteed", "Burstable"])
+def test_zones_without_memory_name_the_memory_manager(fit, cpu):
+    result = fit(pod(container(gpus=1, cpu=cpu)), node(), nrt(without=["memory"]))
+    assert_verdict(result, False, "never", "memoryManagerPolicy: Static")
+
+
+def test_zones_without_cpus_name_the_cpu_manager(fit):
+    assert_verdict(
+        fit(pod(container(gpus=1)), node(), nrt(without=["cpu"])), False, "never", "cpuManagerPolicy: static"
+    )
+
+
+def test_zones_without_gpus_leave_them_unchecked(fit):
+    assert_verdict(fit(pod(container(gpus=8)), node(), nrt(without=[GPU])), True, "unchecked", "restart")
+
+
+def test_ephemeral_storage_is_ignored(fit):
+    assert_verdict(fit(pod(container(gpus=4, more={"ephemeral-storage": "1Ti"})), node(), nrt()), True, "fits")
+
+
+def test_a_node_without_a_topology_object_is_unchecked(fit):
+    assert_verdict(fit(pod(container(gpus=8)), node()), True, "unchecked", "no NodeResourceTopology")
+
+
+def test_a_pod_with_nothing_to_align_is_unchecked(fit):
+    assert_verdict(fit(pod(container(memory=None)), node(), nrt()), True, "unchecked", "Burstable")
+
+
+def test_a_burstable_pod_has_only_its_gpus_aligned(fit):
+    result = fit(pod(container(gpus=4, cpu=60, memory=None)), node(), nrt())
+    assert_verdict(result, True, "fits", "not aligned: cpu")
+    assert only_node(result)["score"] == 100
+
+
+@pytest.mark.parametrize(
+    ("asks", "free_gpus", "verdict", "word"),
+    [
+        ({"cpu": 1, "memory": "600Gi"}, (4, 4), "refused", "600Gi memory in 2"),
+        ({"gpus": 4}, (2, 2), "refused", "node-0=2 node-1=2"),
+        ({"gpus": 4}, (1, 1), "waits", "node-0=1 node-1=1"),
+        ({"gpus": 8, "cpu": 40, "memory": "600Gi"}, (4, 4), "refused", "40 cpu in 1"),
+        ({"gpus": 8, "cpu": 80, "memory": "600Gi"}, (4, 4), "fits", "node-0+node-1"),
+        ({"gpus": 8, "cpu": "500m", "memory": "600Gi"}, (4, 4), "fits", "not aligned: cpu"),
+        ({"gpus": 4, "cpu": 47}, (4, 4), "refused", "47 cpu in one zone"),
+        ({"gpus": 16}, (4, 4), "never", "the node has 8"),
+    ],
+)
+def test_a_restricted_kubelet(fit, asks, free_gpus, verdict, word):
+    assert_verdict(
+        fit(pod(container(**asks)), node(), nrt(policy="restricted", free_gpus=free_gpus)), True, verdict, word
+    )
+
+
+@pytest.mark.parametrize(("scope", "verdict"), [("pod", "never"), ("container", "fits")])
+def test_the_scope_decides_whether_containers_may_part(fit, scope, verdict):
+    result = fit(pod(container("a", gpus=3), container("b", gpus=3)), node(), nrt(scope=scope))
+    assert only_node(result)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("fields", "verdict"), [({}, "fits"), ({"restartPolicy": "Always"}, "refused")])
+def test_only_the_kubelet_sees_that_a_sidecar_keeps_its_cpus(fit, fields, verdict):
+    result = fit(pod(container(cpu=40), initContainers=[container("side", cpu=10, **fields)]), node(), nrt())
+    assert_verdict(result, True, verdict)
+
+
+def test_overhead_counts_in_pod_scope(fit):
+    assert_verdict(fit(pod(container(cpu=46), overhead={"cpu": "250m"}), node(), nrt()), False, "never", "46250m cpu")
+
+
+def test_attributes_win_over_the_old_list_of_policies(fit):
+    topology = {**nrt(policy="best-effort"), "topologyPolicies": ["SingleNUMANodePodLevel"]}
+    assert_verdict(fit(pod(container(gpus=8)), node(), topology), True, "unchecked")
+
+
+def affinity(*expressions):
+    required = {"nodeSelectorTerms": [{"matchExpressions": list(expressions)}]}
+    return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}}
+
+
+TAINTED = {"taints": [{"key": "team", "value": "a", "effect": "NoSchedule"}]}
+
+
+@pytest.mark.parametrize(
+    ("pod_spec", "node_spec", "verdict"),
+    [
+        ({"nodeSelector": {"pool": "a100"}}, {}, "never"),
+        ({"nodeSelector": {"pool": "h100"}}, {}, "fits"),
+        (affinity({"key": "pool", "operator": "NotIn", "values": ["h100"]}), {}, "never"),
+        (
+            affinity({"key": "rack", "operator": "Gt", "values": ["6"]}, {"key": "x", "operator": "DoesNotExist"}),
+            {},
+            "fits",
+        ),
+        (affinity({"key": "rack", "operator": "Lt", "values": ["6"]}), {}, "never"),
+        ({}, TAINTED, "never"),
+        ({"tolerations": [{"key": "team", "value": "b"}]}, TAINTED, "never"),
+        ({"tolerations": [{"key": "team", "operator": "Exists"}]}, TAINTED, "fits"),
+        ({}, {"taints": [{"key": GPU, "effect": "NoSchedule"}]}, "fits"),
+        ({}, {"unschedulable": True}, "waits"),
+    ],
+)
+def test_the_stock_filters_come_first(fit, pod_spec, node_spec, verdict):
+    result = fit(pod(container(gpus=4), **pod_spec), node(labels={"pool": "h100", "rack": "7"}, spec=node_spec), nrt())
+    assert_verdict(result, True, verdict)
+
+
+def test_a_node_without_gpus_never_runs_a_gpu_pod(fit):
+    assert_verdict(fit(pod(container(gpus=1)), node(gpus=0)), True, "never", "the node has 0")
+
+
+def test_the_largest_fit_follows_the_resources_that_the_pod_requests(fit):
+    result = fit(pod(container(cpu=46)), node(), nrt(free_gpus=(4, 0), free_cpus=(2, 40)))
+    assert only_node(result)["largest_fit"]["cpu"] == "40"
+
+
+@given(
+    st.sampled_from(["single-numa-node", "restricted", "best-effort"]),
+    st.tuples(*[st.integers(0, 4)] * 2),
+    st.tuples(*[st.integers(0, 46)] * 2),
+)
+def test_the_largest_fit_runs_and_one_gpu_more_does_not(policy, free_gpus, free_cpus):
+    objects = [as_object(found, "test") for found in (node(), nrt("n1", policy, "pod", free_gpus, free_cpus))]
+    (target,) = read_inventory(objects, Scheduler.NUMA).nodes
+    largest = judge(read_pod(as_object(pod(container(gpus=1)), "test")), target, Scheduler.NUMA).largest_fit
+    assert judge(single_container(largest), target, Scheduler.NUMA).verdict.runs
+    larger = single_container({**largest, GPU: largest[GPU] + 1000})
+    assert judge(larger, target, Scheduler.NUMA).verdict in (Verdict.WAITS, Verdict.NEVER, Verdict.REFUSED)

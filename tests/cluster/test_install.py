@@ -1,0 +1,169 @@
+"""Real Helm against a real API server."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from nemo_numa._cluster import names
+from nemo_numa._cluster.names import CLUSTER_RUNTIME, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, NRT
+from tests.cluster.support.command import cluster_command
+from tests.cluster.support.control_plane import CONTEXT, SECRET, eventually
+from tests.cluster.support.installation import CHART_FLAGS, install, try_install
+from tests.cluster.support.objects import node, runtime
+from tests.support.cli import assert_one_clear_line
+
+HOME = "numa-scheduler"
+
+
+def pod_spec(plane, kind, name, namespace=HOME):
+    return plane.api.get(kind, name, namespace)["spec"]["template"]["spec"]
+
+
+def trainer_pod(found):
+    return found["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+
+
+def uninstall(*flags):
+    return cluster_command("uninstall", "--yes", "--json", *flags).json
+
+
+def is_deleted(plane, namespace):
+    return "deletionTimestamp" in plane.api.get(NAMESPACE, namespace)["metadata"]
+
+
+def test_install_upgrade_and_uninstall(plane):
+    plane.create(node(), node("unlabelled", labels={}), runtime())
+    first = install("--runtime", "torch-distributed")
+    assert first["warnings"] == ["--gpu-node-selector misses these GPU nodes: unlabelled"]
+    assert pod_spec(plane, DAEMON_SET, "numa-topology-updater")["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
+    assert not plane.api.get(CRD, "podgroups.example.com")
+    crd = plane.api.get(CRD, NRT.crd)
+
+    install("--infra-node-selector", "pool=1e3,spot=n", "--infra-toleration", "infra=yes:NoSchedule")
+    scheduler = pod_spec(plane, DEPLOYMENT, "numa-scheduler")
+    assert scheduler["nodeSelector"] == {"pool": "1e3", "spot": "n"}
+    assert scheduler["tolerations"] == [{"key": "infra", "operator": "Equal", "value": "yes", "effect": "NoSchedule"}]
+    assert plane.api.get(CRD, NRT.crd)["metadata"]["uid"] == crd["metadata"]["uid"]
+    assert_one_clear_line(try_install("--yes", "--namespace", "other"), 2, "already-installed", HOME)
+
+    removal = uninstall()
+    assert "with its CRDs" in removal["changes"][-2]
+    assert plane.names_of(DEPLOYMENT) == plane.names_of(DAEMON_SET) == []
+    assert plane.names_of(CLUSTER_RUNTIME) == ["torch-distributed"]
+    assert is_deleted(plane, HOME), removal
+    eventually(lambda: not plane.api.get(CRD, NRT.crd))
+    assert uninstall()["changes"] == []
+
+
+def test_what_others_made_survives(plane):
+    plane.serve(NRT)
+    install()
+    plane.create(CONFIG_MAP.new("notes", HOME, labels={}))
+    assert "ConfigMap notes" in uninstall()["warnings"][0]
+    assert plane.api.serves(NRT)
+    assert not is_deleted(plane, HOME)
+    assert plane.names_of(CONFIG_MAP, HOME) == ["notes"]
+
+
+def test_the_rendered_commands_install_it_and_those_releases_are_not_ours(plane, tmp_path):
+    for command in cluster_command("render", tmp_path, "--json", *CHART_FLAGS[HOME]).json["commands"]:
+        subprocess.run(shlex.split(command), cwd=tmp_path, check=True, capture_output=True)
+    assert_one_clear_line(try_install("--yes"), 2, "not-ours", "--runtime-only")
+    assert "still holds" in uninstall()["warnings"][0]
+    assert plane.names_of(DEPLOYMENT) == ["numa-scheduler"]
+
+
+def test_an_updater_that_is_there_is_not_doubled(plane):
+    labels = {"role": "topology-updater"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    plane.create(
+        DAEMON_SET.new("theirs", "default", labels={}, spec={"selector": {"matchLabels": labels}, "template": template})
+    )
+    plane.serve(NRT)
+    report = try_install("--dry-run", "--json").json
+    assert "DaemonSet default/theirs" in report["warnings"][0]
+    assert not any("numa-topology" in change for change in report["changes"])
+
+
+def test_volcano_and_its_exporter(plane):
+    plane.create(runtime())
+    flags = ("--runtime", "torch-distributed", "--policy", "restricted")
+    install(*flags, scheduler="volcano")
+    again = install(*flags, "--exporter-image", "example.com/numatopo:2", scheduler="volcano")
+    assert {change.split()[0] for change in again["changes"]} == {"upgrade", "update"}
+    exporter = pod_spec(plane, DAEMON_SET, "numa-resource-exporter", "volcano-system")
+    assert exporter["containers"][0]["image"] == "example.com/numatopo:2"
+    clone = trainer_pod(plane.api.get(CLUSTER_RUNTIME, "torch-distributed-numa-volcano"))
+    assert clone["spec"]["schedulerName"] == "volcano"
+    assert clone["metadata"]["annotations"] == {names.VOLCANO_POLICY_ANNOTATION: "restricted"}
+
+    assert uninstall()["changes"] == []
+    assert any("every Volcano job" in change for change in uninstall("--scheduler", "volcano")["changes"])
+    assert plane.names_of(DAEMON_SET) == plane.names_of(names.CLUSTER_ROLE, labels=names.OWNER_LABEL) == []
+
+
+@pytest.mark.parametrize("answer", ["", "n\n"])
+def test_it_names_the_context_and_changes_nothing_without_a_yes(plane, answer):
+    result = try_install(stdin=answer)
+    assert result.returncode == 2
+    assert f"In context {CONTEXT} ({plane.address})" in result.stderr
+    assert "--yes" in result.stderr.splitlines()[-1]
+    assert not plane.api.get(NAMESPACE, HOME)
+
+
+def test_a_dry_run_picks_the_chart_of_the_clusters_version(plane):
+    report = cluster_command("install", "--dry-run", "--json").json
+    minor = plane.api.version().split(".")[1]
+    assert f"from scheduler-plugins 0.{minor}." in report["changes"][-1]
+    assert not report["made"]
+    assert not plane.api.get(NAMESPACE, HOME)
+
+
+def test_a_chart_that_fails_gives_one_line_and_can_be_tried_again(plane, tmp_path, monkeypatch):
+    monkeypatch.setenv("HELM_KUBETOKEN", "nobody")  # It must not reach Helm.
+    (tmp_path / "broken.tgz").write_text("not an archive")
+    result = try_install("--yes", "--scheduler-chart", tmp_path / "broken.tgz")
+    assert result.returncode == 2
+    assert "helm upgrade failed: Error" in result.stderr.splitlines()[-1]
+    assert [change.split()[0] for change in install()["changes"]] == ["upgrade", "install"]
+
+
+def test_a_missing_helm(plane, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for command in ("install", "uninstall"):
+        assert_one_clear_line(cluster_command(command, "--yes"), 2, "missing-helm")
+    assert plane.names_of(SECRET) == []
+
+
+@pytest.mark.parametrize(
+    ("crd", "reference"),
+    [
+        ("clustertrainingruntimes-v2.1.0", "torch-distributed"),
+        ("clustertrainingruntimes-v2.3.0", "torch-distributed"),
+        ("trainingruntimes-v2.1.0", "default/torch-distributed"),
+    ],
+)
+def test_a_cloned_runtime_passes_trainers_schema(plane, upstream_crd, crd, reference):
+    namespace = reference.rpartition("/")[0]
+    kind = names.NAMESPACED_RUNTIME if namespace else CLUSTER_RUNTIME
+    plane.serve(kind, upstream_crd(crd))
+    plane.create(runtime(namespace=namespace))
+    source = plane.api.get(kind, "torch-distributed", namespace)
+    result = cluster_command("install", "--runtime-only", "--runtime", reference, stdin="y\n")
+    assert result.returncode == 0, result.stderr
+    clone = plane.api.get(kind, "torch-distributed-numa-scheduler", namespace)
+    assert trainer_pod(clone)["spec"].pop("schedulerName") == "numa-scheduler"
+    assert clone["spec"] == source["spec"]
+    assert set(clone["metadata"]["labels"]) == {"trainer.kubeflow.org/framework", names.OWNER_LABEL}
+    assert plane.api.get(kind, "torch-distributed", namespace) == source
+
+
+def test_runtimes_that_cannot_be_cloned(plane):
+    def clone(name):
+        return cluster_command("install", "--yes", "--runtime-only", "--runtime", name)
+
+    assert_one_clear_line(clone("torch"), 2, "missing-crd", "Trainer")
+    plane.create(runtime("torch"), runtime("torch-numa-scheduler"))
+    assert_one_clear_line(clone("jax"), 2, "no-runtime", "choose one of torch")
+    assert_one_clear_line(clone("torch"), 2, "not-ours", "torch-numa-scheduler")
