@@ -1,6 +1,8 @@
 """Put every training rank on the CPUs, memory and NIC beside its GPU."""
 
-from nemo_numa._rank.version import VERSION as __version__
+from nemo_numa._rank import version as _version
+
+__version__ = _version.VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,8 @@ _AMBIENT = ("NEMO_", "NCCL_", "UCX_", "NVSHMEM_", "CUDA_", "SLURM_", "OMPI_", "O
 for _name in [name for name in os.environ if name.startswith(_AMBIENT)]:
     del os.environ[_name]
 os.environ["KUBECONFIG"] = os.devnull
+_nemo_run_home = tempfile.TemporaryDirectory()
+os.environ["NEMORUN_HOME"] = _nemo_run_home.name
 
 
 @pytest.fixture(scope="session")

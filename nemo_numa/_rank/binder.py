@@ -7,7 +7,7 @@ import os
 from . import kernel, log, marker, options
 from .discovery import discover
 from .errors import Notice, NumaError
-from .launchers import Identity, launcher_in, launcher_was_wrapped, read_identity
+from .launchers import launcher_in, launcher_was_wrapped, read_identity
 from .machine import Machine
 from .placement import RankPlacement
 from .planner import Planner
@@ -30,7 +30,13 @@ class Binder:
         self.values = options.merge(arguments, os.environ, submitted)
         self.device = device
         self.command = command  # What the process goes on to run.
-        self.identity = Identity()
+        self._identity_error = None
+        try:
+            self.identity = read_identity(os.environ)
+        except NumaError as error:  # Raised later, where the flag and on_error apply.
+            self.identity, self._identity_error = read_identity({"RANK": os.environ.get("RANK", "")}), error
+        if self.identity.launcher is None and device is not None:
+            self.identity.local_rank = device
         self.exported: dict[str, str] = {}  # What the binding added to the environment.
 
     def before_applying(self, planned: RankPlacement) -> RankPlacement:
@@ -45,7 +51,7 @@ class Binder:
         """Bind unless the flag is off, and log the result. A NumaError is logged, then raised."""
         try:
             if options.read_flag(os.environ) is False:
-                return RankPlacement(self._lenient_local_rank())
+                return RankPlacement(self.identity.local_rank)
             placement, is_new = self.bind()
         except Exception as error:
             problem = error if isinstance(error, NumaError) else _unexpected(error)
@@ -67,10 +73,9 @@ class Binder:
 
     def bind(self) -> tuple[RankPlacement, bool]:
         """The placement, and whether this call made it."""
-        identity = read_identity(os.environ)
-        if identity.launcher is None and self.device is not None:
-            identity = replace(identity, local_rank=self.device)
-        self.identity = identity
+        if self._identity_error:
+            raise self._identity_error
+        identity = self.identity
         settings = options.resolve(self.values, os.environ)
         if self.command and (launcher := launcher_in(self.command)):
             raise launcher_was_wrapped(launcher)
@@ -106,12 +111,6 @@ class Binder:
             self.exported[marker.VARIABLE] = marker.encode(identity, applied, inherited, self.values)
         os.environ.update(self.exported)
         return applied, True
-
-    def _lenient_local_rank(self) -> int:
-        try:
-            return read_identity(os.environ).local_rank
-        except NumaError:
-            return 0
 
 
 def _exports(placement: RankPlacement, machine: Machine) -> dict[str, str]:

@@ -10,7 +10,7 @@
 from __future__ import annotations
 
 from .errors import InputError
-from .options import VARIABLES
+from .options import VARIABLES, resolve
 
 
 class RunArguments:
@@ -48,6 +48,7 @@ class RunArguments:
         self.command = [*map(_decoded, words[:encoded]), *words[encoded:]]
         if not self.command:
             raise _usage("no command was given")
+        resolve(self.options, {})  # A bad flag is bad usage, whatever the environment says.
 
 
 def _decoded(text: str) -> str:

@@ -109,7 +109,10 @@ def _refuse_launcher(task: Any) -> None:
     elif "python" in task.entrypoint:
         return
     else:
-        lines = (line for line in task.inline.replace("\\\n", " ").splitlines() if not line.lstrip().startswith("#"))
+        text = re.sub(
+            r"<<-?\s*\W?(\w+)\W?.*?\n\s*\1$", "", task.inline, flags=re.DOTALL | re.MULTILINE
+        )  # Here-documents.
+        lines = (line for line in text.replace("\\\n", " ").splitlines() if not line.lstrip().startswith("#"))
         parts = (part for line in lines for part in re.split(r"&&|;", re.sub(r"\"[^\"]*\"|'[^']*'", "_", line)))
         commands = [re.sub(r"^\s*(\w+=\S*\s+|exec\s+)*", "", part).split() for part in parts]
     for command in commands:

@@ -1,0 +1,100 @@
+"""bind() and check, where one node is enough. tests/guest has the rest."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from nemo_numa._rank.idsets import format_list
+from tests.support.cli import assert_one_clear_line
+from tests.support.standins import fake_gpus, log_fields, torchrun_env
+
+pytestmark = pytest.mark.skipif(os.path.exists("/sys/devices/system/node/node1"), reason="needs a host with one node")
+TWO_GPUS = {"FAKE_GPUS": fake_gpus(["0000:fd:00.0", "0000:fe:00.0"])}
+TORCH_WITH_CUDA = """
+from types import SimpleNamespace as Stub
+sys.modules["torch"] = Stub(cuda=Stub(
+    is_initialized=lambda: True, current_device=lambda: {current}, device_count=lambda: 2,
+    get_device_properties=lambda index: Stub(pci_domain_id=0, pci_bus_id={buses}[index], pci_device_id=0)))
+try:
+    print(nemo_numa.bind().gpu_pci)
+except nemo_numa.NumaError as error:
+    print(error.code, "NEMO_NUMA_BOUND" in os.environ)
+"""
+
+
+@pytest.fixture
+def python(execute):
+    return lambda code, env=None: execute([sys.executable, "-c", f"import os, sys, nemo_numa\n{code}"], env)
+
+
+def test_placement_and_log_line(python):
+    code = "import dataclasses, json; print(json.dumps(dataclasses.asdict(nemo_numa.bind())))"
+    result = python(code, {**TWO_GPUS, **torchrun_env(1, 2, first_rank=62), "NODE_NAME": "rack 7"})
+    cpus = format_list(os.sched_getaffinity(0))
+    assert json.loads(result.stdout) == {
+        "local_rank": 1,
+        "gpu_pci": "0000:fe:00.0",
+        "numa": 0,
+        "cpus": cpus,
+        "memory": {"policy": "bind", "nodes": [0]},
+        "nics": [],
+        "status": "bound",
+    }
+    assert result.stderr == (
+        f"[nemo_numa] host={os.uname().nodename} node=rack_7 rank=63 local_rank=1 gpu_pci=0000:fe:00.0 numa=0"
+        f" cpus={cpus} memory=bind:0 nics=none exported=none world=64 restart=0 status=bound\n"
+    )
+
+
+def test_missing_driver_is_only_a_warning(python):
+    result = python("nemo_numa.bind()", {"LD_LIBRARY_PATH": None, "PATH": "/nowhere"})
+    assert "warning:" in result.stderr and "code=no-driver" in result.stderr
+    assert log_fields(result.stderr)["status"] == "bound"
+
+
+def test_flag_off(python):
+    result = python("print(nemo_numa.bind().status)", {"NEMO_KUBEFLOW_NUMA_BINDING": "no"})
+    assert (result.stdout, result.stderr) == ("unbound\n", "")
+
+
+def test_later_options_are_not_dropped_silently(python):
+    result = python("print(nemo_numa.bind() == nemo_numa.bind(options=nemo_numa.Options(memory='preferred')))")
+    assert result.stdout == "True\n"
+    assert "code=already-bound" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("local_rank", "current", "buses", "printed", "warns"),
+    [
+        (1, 1, [0xFD, 0xFE], "0000:fe:00.0", False),
+        (1, 0, [0xFD, 0xFE], "0000:fe:00.0", True),
+        (0, 1, [0xFD, 0xFE], "gpu-mismatch False", True),
+        (1, 1, [0xFE, 0xFD], "gpu-mismatch False", True),
+    ],
+)
+def test_gpu_is_checked_against_torchs_own(python, local_rank, current, buses, printed, warns):
+    result = python(TORCH_WITH_CUDA.format(current=current, buses=buses), {**TWO_GPUS, **torchrun_env(local_rank, 2)})
+    assert result.stdout == f"{printed}\n"
+    assert ("code=gpu-mismatch" in result.stderr) == warns
+
+
+def test_check_warns_of_variables_that_undo_the_binding(execute):
+    hazards = {
+        "OMP_PROC_BIND": "true",
+        "OMP_PLACES": "cores",
+        "GOMP_CPU_AFFINITY": "0",
+        "NCCL_IGNORE_CPU_AFFINITY": "1",
+    }
+    check = [sys.executable, "-m", "nemo_numa.check"]
+    result = execute(check, {**TWO_GPUS, **hazards})
+    assert result.returncode == 0
+    assert [line.split()[-1] for line in result.stdout.splitlines()[:3]] == ["Result", "bound", "bound"]
+    assert all(f"Remedy: unset {variable}." in result.stdout for variable in hazards)
+    assert execute([*check, "--strict"], hazards).returncode == 1
+    assert execute([*check, "--strict"], {"OMP_PROC_BIND": "FALSE", "NCCL_IGNORE_CPU_AFFINITY": "0"}).returncode == 0
+
+
+def test_check_with_a_bad_option(execute):
+    assert_one_clear_line(execute([sys.executable, "-m", "nemo_numa.check", "--memory", "near"]), 2, "memory")

@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nemo_numa import NumaError, Options
+from nemo_numa._rank import options
+from nemo_numa._rank.command_line import RunArguments
+from nemo_numa._rank.earlier import find_earlier
+from nemo_numa._rank.launchers import Identity, read_identity
+from nemo_numa._rank.public import option_texts
+from nemo_numa._submit.payload import option_flags
+
+
+def test_argument_then_rank_then_submitter_then_default():
+    arguments = {"cpus": "socket"}
+    environ = {"NEMO_NUMA_CPUS": "none", "NEMO_NUMA_MEMORY": "host", "NEMO_NUMA_NIC": " ", "NCCL_IB_HCA": "=mlx5_1"}
+    submitted = {"cpus": "exclusive", "memory": "bind", "nic": "spread"}
+    settings = options.resolve(options.merge(arguments, environ, submitted), environ)
+    assert settings == options.Settings(cpus="socket", memory="host", nic="spread", nic_filter="=mlx5_1")
+
+
+@pytest.mark.parametrize(
+    ("said", "field", "expected"),
+    [
+        (Options(cpus="0-1,4/2"), "cpus", ({0, 1, 4}, {2})),
+        (Options(cpus=["0-1", "2"]), "cpus", ({0, 1}, {2})),
+        (Options(cpus=" Exclusive "), "cpus", "exclusive"),
+        (Options(numa_nodes=[0, 0, 1]), "numa_nodes", (0, 0, 1)),
+        (Options(numa_nodes=0), "numa_nodes", (0,)),
+        (Options(numa_nodes={"00000018:01:00.0": 1}), "numa_nodes", {"0018:01:00.0": 1}),
+        (Options(nic="mlx5_0:1, mlx5_3"), "nic", ("mlx5_0:1", "mlx5_3")),
+        (Options(nic_export=["ucx", "nccl"]), "nic_export", ("ucx", "nccl")),
+        (Options(nic_min_rate=200), "nic_min_rate", 200.0),
+    ],
+)
+def test_values(said, field, expected):
+    assert getattr(options.resolve(option_texts(said), {}), field) == expected
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *({"cpus": text} for text in ("", "all", "3-1", "0-3/", "0-99999999999", "1_0", "٣")),
+        *({"numa_nodes": text} for text in ("-1", "0,,1", "0000:18:00.0=0,1", "18:00.0=0,0:18:00.0=1", "x=0")),
+        *({"nic": text} for text in ("mlx5_0:a", "a;b", "$(id)", "a b")),
+        *({"nic_min_rate": text} for text in ("nan", "-1", "fast")),
+        {"nic_filter": "=^mlx5"},
+        {"nic_export": "mpi"},
+        {"nic": "none", "nic_export": "ucx"},
+        {"on_error": "ignore"},
+        {"driver_timeout": "0"},
+    ],
+)
+def test_invalid_values(values):
+    with pytest.raises(NumaError, match=next(iter(values))) as caught:
+        options.resolve(values, {})
+    assert (caught.value.code, caught.value.exit_code) == ("bad-option", 2)
+
+
+@given(st.dictionaries(st.sampled_from(list(options.VARIABLES)), st.text() | st.text("0123456789-,/:=.^amlx_")))
+def test_any_text_reaches_the_rank_intact_and_is_read_or_refused(values):
+    flags = option_flags(values)
+    assert all(set(flag) <= set("%=:,/._-") | {char for char in flag if char.isalnum()} for flag in flags)
+    assert RunArguments([*flags, "--", "true"]).options == values
+    try:
+        assert isinstance(options.resolve(values, {}), options.Settings)
+    except NumaError as error:
+        assert error.code == "bad-option" and "\n" not in str(error)
+
+
+def environment(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("", Identity(rank=0, world=1)),
+        (
+            "LOCAL_RANK=3 LOCAL_WORLD_SIZE=8 RANK=11 WORLD_SIZE=64 SLURM_LOCALID=0 TORCHELASTIC_RESTART_COUNT=2",
+            Identity("torchrun", 3, 8, 11, 64, 2),
+        ),
+        (
+            "LOCAL_RANK=0 LOCAL_WORLD_SIZE=8 RANK=11 CUDA_VISIBLE_DEVICES=3",
+            Identity("torchrun", 3, 8, 11, virtual=True),
+        ),
+        ("LOCAL_RANK=0 LOCAL_WORLD_SIZE=8 RANK=4 CUDA_VISIBLE_DEVICES=0,1", Identity("torchrun", 0, 8, 4)),
+        ("OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_RANK=5 SLURM_LOCALID=0", Identity("openmpi", 1, None, 5)),
+        ("MPI_LOCALRANKID=2 MPI_LOCALNRANKS=4 PMI_RANK=6 PMI_SIZE=8", Identity("mpich", 2, 4, 6, 8)),
+        ("LOCAL_RANK= SLURM_LOCALID=1 SLURM_PROCID=9 SLURM_NTASKS=16", Identity("slurm", 1, None, 9, 16)),
+    ],
+)
+def test_launchers(variables, expected):
+    assert read_identity(environment(variables)) == expected
+
+
+@pytest.mark.parametrize("text", ["", "1", "cpus=0-3", "memory=bind:x nics=a/b local_rank=0"])
+def test_marker_that_is_not_ours_is_ignored(monkeypatch, text):
+    monkeypatch.setenv("NEMO_NUMA_BOUND", text)
+    assert find_earlier() is None

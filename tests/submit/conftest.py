@@ -1,0 +1,53 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.submit.jobs import KUBECONFIG, Jobs
+from tests.support.paths import require_program
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home_and_kubeconfig(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("submitter")
+    (folder / "kubeconfig").write_text(json.dumps(KUBECONFIG))
+    return folder
+
+
+@pytest.fixture
+def run(_own_home_and_kubeconfig, monkeypatch):
+    """The nemo_run module, with a kubeconfig that leads nowhere."""
+    import nemo_run
+    from kubernetes.config import kube_config
+
+    kubeconfig = str(_own_home_and_kubeconfig / "kubeconfig")
+    monkeypatch.setenv("KUBECONFIG", kubeconfig)
+    monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", kubeconfig)  # It read the variable on import.
+    return nemo_run
+
+
+@pytest.fixture(scope="session")
+def warm_launchers():
+    """A folder with torchrun and ft_launcher."""
+    script = str(Path(__file__).with_name("warm_torchrun.py"))
+    with tempfile.TemporaryDirectory() as folder:  # Short, for the socket's sake.
+        socket = os.path.join(folder, "socket")
+        for name in ("torchrun", "ft_launcher"):
+            launcher = Path(folder, name)
+            launcher.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", script, "call", socket])} "$@"\n')
+            launcher.chmod(0o755)
+        with subprocess.Popen([sys.executable, script, "serve", socket], stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield folder
+            server.kill()
+
+
+@pytest.fixture
+def jobs(tmp_path, run, warm_launchers):
+    require_program("bwrap")
+    return Jobs(tmp_path, warm_launchers)

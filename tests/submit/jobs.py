@@ -1,0 +1,124 @@
+"""Package a task with the real NeMo-Run, then execute what it would have submitted."""
+
+import io
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from tests.support.standins import SOURCES
+
+KUBECONFIG = {
+    "clusters": [{"name": "none", "cluster": {"server": "http://127.0.0.1:1"}}],
+    "contexts": [{"name": "none", "context": {"cluster": "none"}}],
+    "current-context": "none",
+}
+PYTHON_FOLDER = os.path.dirname(sys.executable)
+
+
+class Jobs:
+    """Every job has the same directories, so that two runs can be compared."""
+
+    def __init__(self, folder, launcher_folder=None):
+        self.folder = folder
+        self.report = folder / "report.json"
+        self.programs = folder / "programs"
+        self.programs.mkdir()
+        shutil.copy(SOURCES / "witness.py", self.programs)
+        folders = [launcher_folder, SOURCES / "slurm", PYTHON_FOLDER, "/usr/bin", "/bin"]
+        self.env = {"PATH": ":".join(map(str, filter(None, folders))), "HOME": str(folder), "LANG": "C.UTF-8"}
+        self.env_vars = {"REPORT": str(self.report), "PYTHONPATH": str(self.programs)}
+
+    def executor(self, kind, launcher=None, **details):
+        import nemo_run as run
+        from nemo_run.core.execution.launcher import SlurmTemplate
+
+        common = {"launcher": launcher, "env_vars": {**self.env_vars, **details.pop("env_vars", {})}, **details}
+        if kind == "local":
+            return run.LocalExecutor(**common)
+        if kind == "docker":
+            return run.DockerExecutor(container_image="image", **common)
+        if kind.startswith("kubeflow"):
+            pvc = {} if kind == "kubeflow-no-pvc" else {"workdir_pvc": "work"}
+            mount = {"workdir_pvc_path": "/volume"} if kind == "kubeflow-moved-pvc" else {}
+            return run.KubeflowExecutor(image="image", num_nodes=1, **pvc, **mount, **common)
+        if kind == "slurm-template":
+            common["launcher"] = SlurmTemplate(template_inline="{{ command }}")
+        tunnel = run.LocalTunnel(job_dir=str(self.folder / "home" / "experiments"))
+        image = None if kind == "slurm-no-container" else "image"
+        return run.SlurmExecutor(
+            account="team", tunnel=tunnel, container_image=image, packager=run.Packager(), **common
+        )
+
+    def package(self, task, executor, **details):
+        """The job, after NeMo-Run's dry run."""
+        import nemo_run as run
+
+        shutil.rmtree(self.folder / "home", ignore_errors=True)
+        quiet = {"clean_mode": True, "enable_goodbye_message": False, "skip_status_at_exit": True}
+        experiment = run.Experiment("trial", id="trial_1", base_dir=self.folder / "home", **quiet)
+        with mock.patch("sys.stdin", io.StringIO()), experiment:  # The Slurm executor's shell calls read stdin.
+            experiment.add(task, executor=executor, **details)
+            experiment.dryrun(log=False, delete_exp_dir=False)
+        return experiment.jobs[0]
+
+    def command(self, job):
+        """The argv and environment that the cluster would start."""
+        executor, request = getattr(job, "executor", None) or job.executors, job._dryrun_info.request
+        container = SOURCES / "container"
+        kind = type(executor).__name__
+        if kind == "LocalExecutor":
+            [[replica]] = request.role_params.values()
+            return replica.args, replica.env
+        if kind == "SlurmExecutor":
+            return ["bash", Path(executor.experiment_dir) / f"{executor.job_name}_sbatch.sh"], {}
+        if kind == "DockerExecutor":
+            engine = mock.Mock()
+            request.containers[0].run(client=engine, id="job")
+            (_, command), details = engine.containers.run.call_args
+            Path(executor.job_dir, "code").mkdir(exist_ok=True)
+            mount = f"{executor.job_dir}:/nemo_run"
+            return [container, mount, details["working_dir"], *shlex.split(command)], details["environment"]
+        volume = self.folder / "volume"
+        shutil.rmtree(volume, ignore_errors=True)
+        if executor.workdir_pvc:
+            code = volume / os.path.relpath(executor.code_dir, executor.workdir_pvc_path)
+            for source in filter(None, [executor.job_dir, executor.workdir_local_path]):
+                shutil.copytree(source, code, dirs_exist_ok=True)
+        # A pod sees nothing of the submitter's directories.
+        hidden = [f"{self.folder / 'empty'}:{each}" for each in (executor.job_dir, executor.workdir_local_path) if each]
+        (self.folder / "empty").mkdir(exist_ok=True)
+        mounts = [*hidden, *([f"{volume}:{executor.workdir_pvc_path}"] if executor.workdir_pvc else [])]
+        return [container, ",".join(mounts), "/", *request.cmd], executor.env_vars
+
+    def run(self, task, executor, **details):
+        self.report.unlink(missing_ok=True)
+        with mock.patch.dict(os.environ, self.env):
+            argv, env = self.command(self.package(task, executor, **details))
+        result = subprocess.run(
+            argv,
+            env={**env, **self.env},
+            cwd=self.folder,
+            input="from stdin",
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+        )
+        report = json.loads(self.report.read_text()) if self.report.exists() else None
+        return SimpleNamespace(code=result.returncode, log=result.stdout, report=report)
+
+
+def assert_same_but_bound(plain, wrapped):
+    assert plain.report, plain.log
+    assert wrapped.report, wrapped.log
+    environment = dict(wrapped.report["environment"])
+    assert "status=bound" in environment.pop("NEMO_NUMA_BOUND")
+    assert wrapped.report["policy"].startswith("bind:")
+    assert {**wrapped.report, "environment": environment, "policy": plain.report["policy"]} == plain.report
+    assert wrapped.code == plain.code

@@ -1,0 +1,179 @@
+"""What wrap_task and NumaPlugin decide, and refuse, at submission."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+
+import nemo_numa
+from nemo_numa import NumaError, Options, wrap_task
+from tests.submit.jobs import Jobs
+from tests.support.paths import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
+FLAG = "NEMO_KUBEFLOW_NUMA_BINDING"
+
+
+@pytest.fixture
+def jobs(tmp_path, run):
+    return Jobs(tmp_path)
+
+
+@pytest.fixture
+def task(run):
+    return run.Script("train.py", entrypoint="python", args=["--lr", "1"])
+
+
+def refusal(function, *args, **kwargs):
+    with pytest.raises(NumaError) as caught:
+        function(*args, **kwargs)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("enabled", "of_task", "of_executor", "of_shell", "wraps"),
+    [
+        (None, "", "", "", False),
+        (None, "", "", " Yes ", True),
+        (None, "", "OFF", "1", False),
+        (None, "on", "0", "0", True),
+        (None, "no", "1", "1", False),
+        (True, "0", "0", "nonsense", True),
+        (False, "1", "1", "1", False),
+    ],
+)
+def test_flag_precedence(run, task, monkeypatch, enabled, of_task, of_executor, of_shell, wraps):
+    task.env[FLAG] = of_task
+    monkeypatch.setenv(FLAG, of_shell)
+    executor = run.LocalExecutor(env_vars={FLAG: of_executor})
+    assert (wrap_task(task, executor, enabled=enabled) is not task) == wraps
+    tasks = [task]
+    assert (wrap_task(tasks, [executor], enabled=enabled) is not tasks) == wraps
+
+
+@pytest.mark.parametrize("delivery", ["carried", "installed"])
+def test_changes_nothing_keeps_the_name_and_is_idempotent(jobs, task, delivery):
+    executor = jobs.executor("kubeflow", "torchrun")
+    before = copy.deepcopy(task), executor.to_config()
+    wrapped = wrap_task(task, executor, enabled=True, delivery=delivery)
+    assert wrap_task(wrapped, executor, enabled=True, delivery=delivery) is wrapped
+    assert jobs.package(wrapped, executor).id == "train.py"
+    wrapped.args.append("more")
+    wrapped.env["MORE"] = "1"
+    assert (task, executor.to_config()) == before
+
+
+def test_wrapping_again_with_options_applies_them_once(run, jobs):
+    first = wrap_task(run.Script("witness", m=True, entrypoint="python"), enabled=True)
+    result = jobs.run(wrap_task(first, enabled=True, options=Options(memory="preferred")), jobs.executor("local"))
+    assert result.report["policy"].startswith("prefer:")
+    assert result.log.count("status=bound") == 1
+
+
+def test_preamble_is_under_64_kb_with_its_readable_part_first(task):
+    text = wrap_task(task, enabled=True, options=Options(cpus="exclusive")).inline
+    assert len(text.encode()) < 64_000
+    assert "train.py" in text[:3000] and "--cpus=exclusive" in text[:3000]
+
+
+def test_path_that_is_not_executable_runs_with_its_entrypoint_under_torchrun(run, tmp_path, warm_launchers):
+    jobs = Jobs(tmp_path, warm_launchers)
+    task = wrap_task(run.Script(str(jobs.programs / "witness.py"), entrypoint="python3"), enabled=True)
+    assert jobs.run(task, jobs.executor("local", "torchrun")).report["policy"].startswith("bind:")
+
+
+def test_kubeflow_without_a_pvc_names_both_ways_out_with_or_without_the_executor(jobs, task):
+    executor = jobs.executor("kubeflow-no-pvc", "torchrun")
+    early = refusal(wrap_task, task, executor, enabled=True)
+    late = refusal(jobs.package, wrap_task(task, enabled=True), executor)
+    assert early.args == late.args
+    assert "workdir_pvc" in early.remedy and "installed" in early.remedy
+
+
+@pytest.mark.parametrize(
+    ("details", "env_vars", "code"),
+    [
+        ({"options": Options(cpus="all")}, {}, "bad-option"),
+        ({"options": {"cpus": "node"}}, {}, "bad-option"),
+        ({"delivery": "posted"}, {}, "bad-option"),
+        ({}, {"NEMO_NUMA_MEMORY": "local"}, "bad-option"),
+        ({}, {FLAG: "maybe"}, "bad-option"),
+        ({"options": Options(numa_nodes=[0, 1])}, {}, "list-too-short"),
+    ],
+)
+def test_what_would_fail_in_the_pod_fails_now(jobs, task, details, env_vars, code):
+    executor = jobs.executor("kubeflow", "torchrun", gpus_per_node=8, env_vars=env_vars)
+    assert refusal(wrap_task, task, executor, enabled=True, **details).code == code
+    assert refusal(lambda: jobs.package(wrap_task(task, enabled=True, **details), executor)).code == code
+
+
+@pytest.mark.parametrize(
+    ("details", "refused"),
+    [
+        ({"inline": "cd /code && X=1 torchrun \\\n --nproc-per-node 8 train.py"}, True),
+        ({"inline": "exec python -m torch.distributed.run train.py"}, True),
+        ({"path": "train.py", "entrypoint": "torchrun"}, True),
+        ({"path": "torch.distributed.run", "m": True, "entrypoint": "python"}, True),
+        ({"inline": "# torchrun starts this\necho 'from; torchrun'\npython train.py --launcher torchrun"}, False),
+        ({"inline": "cat <<END\ntorchrun is the launcher\nEND\npython train.py"}, False),
+    ],
+)
+def test_task_that_starts_a_launcher_itself(run, details, refused):
+    task = run.Script(**details)
+    if refused:
+        assert refusal(wrap_task, task, enabled=True).code == "launcher-wrapped"
+    else:
+        assert wrap_task(task, enabled=True) is not task
+
+
+@pytest.mark.parametrize(
+    ("delivery", "field", "value"),
+    [("carried", "path", "other.py"), ("carried", "inline", "true"), ("installed", "args", ["--replaced"])],
+)
+def test_edit_that_would_be_lost_is_refused(jobs, task, delivery, field, value):
+    wrapped = wrap_task(task, enabled=True, delivery=delivery)
+    setattr(wrapped, field, value)
+    assert field in refusal(jobs.package, wrapped, jobs.executor("local")).cause
+
+
+def test_plugin_on_a_partial_names_the_way_out_unless_off(run, jobs):
+    partial = run.Partial(copy.copy, x=1)
+    error = refusal(jobs.package, partial, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin()])
+    assert "wrap_task" in error.remedy
+    job = jobs.package(partial, jobs.executor("local", env_vars={FLAG: "0"}), plugins=[nemo_numa.NumaPlugin()])
+    assert job.task == partial
+
+
+def test_stored_experiment_opens_again(run, jobs, task):
+    job = jobs.package(task, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin(options=Options(cpus="socket"))])
+    [stored] = run.Experiment._from_config(job.executor.experiment_dir).jobs
+    assert stored.plugins[0].options == Options(cpus="socket")
+    assert stored.task.arguments == {"cpus": "socket"}
+
+
+def test_function_of_the_submit_script_runs_locally_and_is_refused_for_kubeflow(run, jobs):
+    script = jobs.folder / "submit.py"
+    script.write_text("""
+import os, nemo_run as run, nemo_numa
+
+def train(path):
+    open(path, "w").write(os.environ["NEMO_NUMA_BOUND"])
+
+if __name__ == "__main__":
+    task = run.Partial(train, os.path.abspath("marker"))
+    try:
+        nemo_numa.wrap_task(task, run.KubeflowExecutor(workdir_pvc="work"), enabled=True)
+    except nemo_numa.NumaError as error:
+        print(error.code, error)
+    with run.Experiment("main", base_dir=".") as experiment:
+        experiment.add(nemo_numa.wrap_task(task, enabled=True), executor=run.LocalExecutor())
+        experiment.run()
+""")
+    env = {**os.environ, **jobs.env, "PYTHONPATH": str(ROOT)}
+    result = subprocess.run([sys.executable, script], cwd=jobs.folder, env=env, capture_output=True, text=True)
+    assert "partial-unsupported the Partial uses a function or class of the submit script" in result.stdout, (
+        result.stderr
+    )
+    assert "status=bound" in (jobs.folder / "marker").read_text()

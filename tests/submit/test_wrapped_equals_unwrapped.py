@@ -1,0 +1,124 @@
+"""Each form of task, on each executor, run with and without the wrapper."""
+
+import json
+import subprocess
+
+import pytest
+
+import nemo_numa
+from nemo_numa import wrap_task
+from tests.submit.jobs import assert_same_but_bound
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
+
+# Each executor mangles some of these in its own way. The wrapper must mangle them alike.
+ARGUMENTS = ["two words", "'single'", '"double"', "$HOME", "$(id)", "k=[1,2]", "héllo✓", "", "${local_rank}", "a\nb"]
+# Docker wraps the quoted command in double quotes, which quote characters would end.
+DOCKER_ARGUMENTS = ["two words", "$HOME", "k=[1,2]", "héllo✓", ""]
+BASH = 'export SCRIPT=$0 OPTIONS=$- ARGUMENTS=$#\nexec python -m witness /nemo_run/data "$@"\n'
+FORMS = ["python path", "module", "python inline", "bash path", "bash inline", "python3 path", "python3 module"]
+INLINE = [form for form in FORMS if "inline" in form]
+
+
+def make_task(run, jobs, form, arguments=()):
+    details = {"args": list(arguments), "env": {"FROM_TASK": "1"}}
+    if "inline" in form:
+        text = BASH if "bash" in form else "import witness; witness.testify(name=__name__, data='/nemo_run/data')"
+        return run.Script(inline=text, entrypoint=form.split()[0], **details)
+    if "module" in form:
+        return run.Script("witness", m=True, entrypoint="python3" if "3" in form else "python", **details)
+    path = jobs.programs / form.replace(" ", "-")
+    path.write_text(
+        f"#!/bin/bash\n{BASH}" if "bash" in form else "#!/usr/bin/env python\nimport witness; witness.testify()"
+    )
+    path.chmod(0o755)
+    return run.Script(str(path), entrypoint=form.split()[0], **details)
+
+
+def cases():
+    for kind in ("local", "kubeflow-moved-pvc", "kubeflow", "slurm", "slurm-no-container", "docker"):
+        # Unwrapped inline tasks fail with Kubeflow's default PVC path; test_kubeflow.py has the wrapped ones.
+        forms = [form for form in FORMS if kind != "kubeflow" or form not in INLINE]
+        for launcher in (None, "torchrun"):
+            yield from ((kind, launcher, form) for form in forms if "3" not in form or kind in ("local", "kubeflow"))
+    for kind in ("local", "kubeflow-moved-pvc", "slurm", "docker"):
+        yield from ((kind, "ft", form) for form in ("python path", "bash inline"))
+    yield from (("slurm-template", None, form) for form in ("python path", "module", "bash path"))
+
+
+@pytest.mark.parametrize(("kind", "launcher", "form"), list(cases()))
+def test_script(run, jobs, kind, launcher, form):
+    arguments = DOCKER_ARGUMENTS if kind in ("docker", "slurm-template") else ARGUMENTS
+    task = make_task(run, jobs, form, arguments)
+    executor = jobs.executor(kind, launcher, env_vars={"EXIT_CODE": "0" if launcher else "3"})
+    plain = jobs.run(task, executor)
+    for delivery in ("carried", "installed"):
+        assert_same_but_bound(plain, jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor))
+
+
+@pytest.mark.parametrize("launcher", [None, "torchrun"])
+@pytest.mark.parametrize("form", ["python path", "bash path"])
+def test_installed_needs_no_pvc(run, jobs, launcher, form):
+    task, executor = make_task(run, jobs, form, ARGUMENTS), jobs.executor("kubeflow-no-pvc", launcher)
+    options = nemo_numa.Options(nic_filter="^mlx5_bond")  # This route leaks the quotes that `^` would get.
+    wrapped = wrap_task(task, executor, enabled=True, delivery="installed", options=options)
+    assert_same_but_bound(jobs.run(task, executor), jobs.run(wrapped, executor))
+
+
+@pytest.mark.parametrize("delivery", ["carried", "installed"])
+@pytest.mark.parametrize(("kind", "launcher"), [("kubeflow", "torchrun"), ("slurm", None)])
+def test_plugin_and_a_later_plugin_that_adds_arguments(run, jobs, kind, launcher, delivery):
+    from tests.submit.later_plugin import AddArguments
+
+    task, executor = make_task(run, jobs, "python path", ["first"]), jobs.executor(kind, launcher)
+    plain = jobs.run(task, executor, plugins=[AddArguments()])
+    wrapped = jobs.run(task, executor, plugins=[nemo_numa.NumaPlugin(delivery=delivery), AddArguments()])
+    assert plain.report["argv"][1:] == ["first", "--added", "k=[1,2]"]
+    assert_same_but_bound(plain, wrapped)
+
+
+@pytest.mark.parametrize("with_plugin", [False, True])
+def test_list_of_scripts(run, jobs, with_plugin):
+    tasks = [run.Script(inline='echo "first: $NEMO_NUMA_BOUND"'), make_task(run, jobs, "python inline")]
+    executor = jobs.executor("slurm", monitor_group_job=False)
+    plain = jobs.run(tasks, executor, name="group")
+    if with_plugin:
+        wrapped = jobs.run(tasks, executor, name="group", plugins=[nemo_numa.NumaPlugin()])
+    else:
+        wrapped = jobs.run(wrap_task(tasks, executor, enabled=True), executor, name="group")
+    assert_same_but_bound(plain, wrapped)
+    assert "first: host=" in wrapped.log
+
+
+def test_inline_task_under_a_slurm_template_runs_once(run, jobs):
+    executor = jobs.executor("slurm-template")
+    wrapped = jobs.run(wrap_task(make_task(run, jobs, "bash inline"), executor, enabled=True), executor)
+    assert (wrapped.code, wrapped.log.count("status=bound")) == (0, 1), wrapped.log
+    assert wrapped.report["policy"].startswith("bind:")
+
+
+@pytest.mark.parametrize("form", ["python path", "bash inline"])
+def test_direct_run(run, jobs, form):
+    def started(task):
+        command = " ".join(task.to_command(with_entrypoint=True))  # What `direct=True` gives to a shell.
+        subprocess.run(command, shell=True, env={**jobs.env, **jobs.env_vars}, input=b"", check=True)
+        return jobs.report.read_text()
+
+    task = make_task(run, jobs, form, ["$HOME"])
+    plain, wrapped = (json.loads(started(each)) for each in (task, wrap_task(task, enabled=True)))
+    assert wrapped["argv"] == plain["argv"]
+    assert wrapped["policy"].startswith("bind:")
+
+
+@pytest.mark.parametrize(
+    ("kind", "launcher", "delivery"),
+    [("local", "torchrun", "carried"), ("slurm-no-container", None, "carried"), ("docker", None, "installed")],
+)
+def test_partial(run, jobs, monkeypatch, kind, launcher, delivery):
+    monkeypatch.syspath_prepend(jobs.programs)
+    import witness
+
+    task, executor = run.Partial(witness.testify, note="two words"), jobs.executor(kind, launcher)
+    plain = jobs.run(task, executor)
+    assert plain.report["note"] == "two words", plain.log
+    assert_same_but_bound(plain, jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor))
