@@ -112,7 +112,7 @@ def is_ttar(data: bytes) -> bool:
 
 
 def read_ttar(data: bytes) -> Archive:
-    bounds.check_count(data.count(b"\nPath: ") + data.count(b"\nDirectory: "), bounds.ITEMS, "entries")
+    bounds.check_count(data.count(b"\n"), bounds.ITEMS * 4, "lines")  # An entry has at least four.
     archive = Archive()
     lines = iter(data.replace(b"\r\n", b"\n").split(b"\n"))
     path = ""

@@ -10,8 +10,9 @@ from nemo_numa._rank.machine import Machine
 
 FILE_BYTES = 128 * MIB  # Packed, and again unpacked.
 TEXT_BYTES = 8 * MIB
-ITEMS = 100_000  # Archive entries, XML tags or lines of pasted text.
+ITEMS = 100_000  # Archive entries, XML tags, JSON objects or lines of pasted text.
 NESTING = 64
+TABLES = 64
 NODES, GPUS, PORTS = 1024, 256, 1024
 CPU_SET_MEMBERS = 1_000_000
 CPU_SET_TEXT = 65_536

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import reprlib
 from typing import Any
 
 from nemo_numa._captures import bounds
@@ -27,6 +28,7 @@ def find_start(text: str) -> int | None:
 
 
 def read_capture(text: str) -> Topology:
+    bounds.check_count(text.count("{") + text.count("["), bounds.ITEMS, "JSON objects and lists")
     try:
         document, end = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text)
     except (json.JSONDecodeError, RecursionError) as error:
@@ -60,9 +62,11 @@ class _Fields:
     def checked(self, key: str, value: Any, kind: type) -> Any:
         if kind is float and type(value) is int:
             kind = int
+        elif kind is int and type(value) is float and value.is_integer():
+            value = int(value)
         if (isinstance(value, int | float) and not 0 <= value < _LARGEST) or type(value) is not kind:
             expected = _KIND_NAMES.get(kind, "an object") + (" from 0 up" if kind in (int, float) else "")
-            raise ValueError(f'"{key}" in {self._owner} holds {json.dumps(value)[:40]}, and needs {expected}')
+            raise ValueError(f'"{key}" in {self._owner} holds {reprlib.repr(value)}, and needs {expected}')
         return value
 
     def required(self, key: str, kind: type) -> Any:
@@ -156,6 +160,8 @@ def _gpu(gpu: _Fields) -> Gpu:
 
 
 def _port(port: _Fields) -> Port:
+    if not port.required("name", str):
+        raise lacks("the name of a port")
     return Port(
         port.required("name", str),
         port.required("port", int),

@@ -7,7 +7,6 @@ import io
 
 from nemo_numa._captures import bounds
 from nemo_numa._captures.archives import is_tar
-from nemo_numa._common.inputs import MIB
 from nemo_numa._rank.errors import InputError
 
 # Imported on use, since Python can be built without bz2 or lzma.
@@ -23,17 +22,19 @@ def unpack(data: bytes) -> bytes:
     module = next((module for magic, module in _MODULES.items() if data.startswith(magic)), None)
     if module is None:
         return data
-    unpacked, head = io.BytesIO(), b""
     try:
-        with importlib.import_module(module).open(io.BytesIO(data)) as stream:
-            while unpacked.tell() <= bounds.FILE_BYTES and (chunk := stream.read(MIB)):
-                unpacked.write(chunk)
-                head = head or chunk
-                if unpacked.tell() > bounds.TEXT_BYTES and not is_tar(head):
-                    break  # Only a tarball may be larger, and the caller says so.
+        open_packed = importlib.import_module(module).open
+        with open_packed(io.BytesIO(data)) as stream:
+            head: bytes = stream.read(bounds.TEXT_BYTES + 1)
+            if len(head) <= bounds.TEXT_BYTES or not is_tar(head):  # Only a tarball may be larger.
+                return head
+            # Seeking measures the rest without keeping it.
+            bounds.check_size(stream.seek(bounds.FILE_BYTES + 1), bounds.FILE_BYTES, "unpacked, it")
+            stream.seek(0)
+            return bytes(stream.read())
+    except bounds.PastLimit:
+        raise
     except ImportError:
         raise InputError("unknown-format", f"this Python has no {module} module", "unpack the file first") from None
     except Exception as error:  # Each of the three modules has errors of its own.
         raise ValueError(f"its compressed data is damaged or cut short ({error})") from None
-    bounds.check_size(unpacked.tell(), bounds.FILE_BYTES, "unpacked, it")
-    return unpacked.getvalue()

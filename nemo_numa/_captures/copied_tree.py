@@ -88,9 +88,11 @@ class CopiedTree(Tree):
         parent, _, folder_name = folder.rpartition("/")
         return name in self.names(folder) if folder_name in self.names(parent) else None
 
-    def cpus(self, list_path: str, mask_path: str) -> frozenset[int] | None:
-        cpus = self.value(list_path, self._cpu_sets.from_list)
-        return self.value(mask_path, self._cpu_sets.from_mask) if cpus is None else cpus
+    def parse_list(self, text: str) -> frozenset[int]:
+        return self._cpu_sets.from_list(text)
+
+    def parse_mask(self, text: str) -> frozenset[int]:
+        return self._cpu_sets.from_mask(text)
 
     def _resolve(self, path: str) -> Steps:
         if path not in self._resolved:

@@ -60,7 +60,7 @@ def parse_topology(packed: bytes) -> Topology:
         raise lacks(what, f"use the output of `nvidia-smi topo -m`, or {USE_A_CAPTURE}")
     if root := xml_document.find_root(text, tuple(_XML_READERS)):
         return _XML_READERS[root](xml_document.parse(text, root))
-    if smi_matrix.has_header(text):
+    if smi_matrix.has_matrix(text):
         return read_smi_topo(text)
     if (start := capture_read.find_start(text)) is not None:
         return capture_read.read_capture(text[start:])

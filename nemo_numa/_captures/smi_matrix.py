@@ -12,7 +12,7 @@ from nemo_numa._rank.errors import InputError
 CPUS, NODES, GPU_NODE = "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"
 
 _GPU = re.compile(r"GPU\d{1,4}")
-_HEADER = re.compile(r"GPU\d{1,4}[\s|*`\"│]{1,200}(?:GPU\d|NIC\d|CPU\sAffinity|\w{1,64}_\d)", re.IGNORECASE)
+_MATRIX = re.compile(r"GPU0\W{1,200}(?:GPU1|NIC0|X)\b")
 _COLUMN = re.compile(r"CPU Affinity|NUMA Affinity|GPU NUMA ID|\S+", re.IGNORECASE)
 _LINK = re.compile(r"X|[A-Z][A-Z0-9]{1,5}")
 _LEGEND = re.compile(r"\b(NIC\d{1,4}) ?:\s+(\S+)\s*$")
@@ -33,8 +33,8 @@ class Row:
     affinities: dict[str, str]  # By column, without the blank and N/A ones.
 
 
-def has_header(text: str) -> bool:
-    return bool(_HEADER.search(text))
+def has_matrix(text: str) -> bool:
+    return bool(_MATRIX.search(text))
 
 
 def read_matrix(text: str) -> list[Row]:
@@ -45,7 +45,8 @@ def read_matrix(text: str) -> list[Row]:
         if ("GPU" in line or "NIC" in line) and len(line) < _LINE_LENGTH
     ]
     # Other tables, such as that of `topo -p2p`, have no affinities.
-    starts = [place for place, line in enumerate(lines) if has_header(line) and CPUS.lower() in _spaced(line).lower()]
+    starts = [place for place, line in enumerate(lines) if _is_header(_spaced(line).lower())]
+    bounds.check_count(len(starts), bounds.TABLES, "tables")
     if not starts:
         raise lacks(f"the {CPUS} column", "paste all of the output of `nvidia-smi topo -m`, without wrapping its lines")
     tables = [_table(lines[start:end]) for start, end in zip(starts, [*starts[1:], len(lines)], strict=True)]
@@ -63,9 +64,14 @@ def _spaced(line: str) -> str:
     return " ".join(line.split())
 
 
+def _is_header(line: str) -> bool:
+    """Prose that mentions a column is none."""
+    devices, found, rest = line.partition(CPUS.lower())
+    return bool(found and _GPU.search(devices.upper())) and (not rest or rest.startswith(f" {NODES.lower()}"))
+
+
 def _table(lines: list[str]) -> list[Row]:
-    header = _spaced(lines[0])
-    columns = _COLUMN.findall(header[max(header.find("GPU"), 0) :])
+    columns = _COLUMN.findall(_spaced(lines[0]))
     columns = columns[next((place for place, name in enumerate(columns) if _GPU.fullmatch(name)), len(columns)) :]
     known = {name.lower(): name for name in (CPUS, NODES, GPU_NODE)}
     columns = [known.get(name.lower(), name) for name in columns]

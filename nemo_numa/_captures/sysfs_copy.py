@@ -6,7 +6,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Steps, Storage
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._rank.errors import InputError
+from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.sysfs_cpus import with_cpu_groups
 from nemo_numa._rank.sysfs_nics import RDMA_DEVICES, read_ports
@@ -33,11 +33,22 @@ def read_sysfs_copy(storage: Storage) -> Topology:
             raise InputError("bad-sysfs", gpu.location.fault, USE_A_CAPTURE)
     machine = Machine(nodes, gpus, read_ports(tree), limits=read_copied_limits(tree))
     devices = tree.names(DEVICES)
-    if any(tree.names(f"{DEVICES}/{name}") for name in devices):
+    if len(absent := _dangling(tree, DEVICES)) < len(devices):
         no_gpus = f"none of its {len(devices)} PCI devices is an NVIDIA or AMD GPU"
     else:
         no_gpus = f"it lacks the PCI devices ({DEVICES}, and the folders that its links lead to)"
-    return Topology(with_cpu_groups(machine, tree), "sysfs", no_gpus=no_gpus)
+    notes: tuple[Notice, ...] = ()
+    if absent := _dangling(tree, RDMA_DEVICES) + (absent if gpus else []):
+        cause = (
+            f"the copy lacks the folders of {', '.join(absent[:4])}{', ...' * (len(absent) > 4)}, which are left out"
+        )
+        notes = (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
+    return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
+
+
+def _dangling(tree: CopiedTree, folder: str) -> list[str]:
+    """The devices that `folder` links to, and the copy left behind."""
+    return [name for name in tree.names(folder) if not tree.names(f"{folder}/{name}")]
 
 
 def _find_tree(storage: Storage) -> CopiedTree:

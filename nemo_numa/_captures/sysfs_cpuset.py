@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nemo_numa._captures import bounds
 from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.limits import read_memory_limit
 from nemo_numa._rank.machine import Limits
@@ -32,7 +33,7 @@ def _cpuset_folders(tree: Tree) -> list[str]:
     ]
     groups = {name: group for _, names, group in _rows(tree, "/proc/self/cgroup", ":", 3) for name in names.split(",")}
     group = tree.optional("/proc/self/cpuset", str) or groups.get("cpuset") or groups.get("") or "/"
-    steps = [step for step in group.split("/") if step not in ("", "..")]
+    steps = [step for step in group.split("/") if step not in ("", "..")][: bounds.NESTING]
     return [
         "/".join([mount, *steps[:depth]])
         for depth in reversed(range(len(steps) + 1))

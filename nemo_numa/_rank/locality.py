@@ -27,12 +27,12 @@ class Locality:
             return self.checked(self._stated[device.address])
         if self.one_node:
             return self._cpu_nodes[0]
+        if device.node in self._cpu_nodes:
+            return device.node
         name = f"the GPU at {device.address}" if device.address else "a GPU"
         remedy = "state the nodes with --numa-nodes (NEMO_NUMA_NODES), as ADDRESS=NODE,... or one per local rank"
         if device.fault:
             raise NumaError("bad-sysfs", device.fault, remedy)
-        if device.node in self._cpu_nodes:
-            return device.node
         if device.node is not None and device.node > max(self._nodes, default=-1):
             raise NumaError("bad-sysfs", f"{name} has numa_node {device.node}, which does not exist", remedy)
         local_cpus = device.local_cpus or frozenset()

@@ -26,11 +26,12 @@ def read_location(tree: Tree, address: str | None, folder: str | None = None) ->
     parents = (link or "").split("/")[:-1]
     start = next((place for place, name in enumerate(parents) if name.startswith("pci") and ":" in name), len(parents))
     path = tuple(parents[start:])
+    node = None
     try:
         node = tree.value(f"{folder}/numa_node", lambda text: None if text == "-1" else parse_id(text))
         return Location(address, node, tree.cpus(f"{folder}/local_cpulist", f"{folder}/local_cpus"), path)
     except NumaError as error:
-        return Location(address, path=path, fault=error.cause)
+        return Location(address, node, path=path, fault=error.cause)
 
 
 def read_id(tree: Tree, folder: str, name: str) -> int | None:

@@ -22,6 +22,7 @@ class Tree:
 
     def __init__(self, root: str = "") -> None:
         self.root = root.rstrip("/")
+        self._lists: dict[str, frozenset[int]] = {}
 
     def read_bytes(self, path: str) -> bytes:
         descriptor = os.open(self.root + path, os.O_RDONLY | os.O_NONBLOCK)
@@ -79,8 +80,16 @@ class Tree:
 
     def cpus(self, list_path: str, mask_path: str) -> frozenset[int] | None:
         """A CPU set from its list file or, on old kernels, its mask file."""
-        cpus = self.value(list_path, parse_list)
-        return self.value(mask_path, parse_mask) if cpus is None else cpus
+        cpus = self.value(list_path, self.parse_list)
+        return self.value(mask_path, self.parse_mask) if cpus is None else cpus
+
+    def parse_list(self, text: str) -> frozenset[int]:
+        if text not in self._lists:  # All the devices of a node have the same list.
+            self._lists[text] = parse_list(text)
+        return self._lists[text]
+
+    def parse_mask(self, text: str) -> frozenset[int]:
+        return parse_mask(text)
 
     def numbered(self, path: str, prefix: str) -> list[int]:
         """The N of each entry named `<prefix>N`."""

@@ -6,6 +6,8 @@ from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.machine import Limits, Node
 from nemo_numa._rank.pci import normalize_address
+from nemo_numa._rank.sysfs_pci import scan_gpus
+from nemo_numa._rank.tree import Tree
 from tests.planning.models import codes_of, cpus_of, gpu, machine, memory_of, nodes_of, plan, plan_file, refusal
 from tests.support.machines import GIB, Sysfs
 
@@ -28,6 +30,13 @@ def test_local_cpus_decide_when_the_node_is_unknown_or_gpu_memory(reported):
     host = with_gpu_memory(machine(gpus=(gpu(1, reported, local_cpus=parse_list("4-7,12-15")),)))
     result = plan(host)
     assert (nodes_of(result), cpus_of(result), memory_of(result)) == ([1], ["4-7,12-15"], ["bind:1"])
+
+
+def test_a_garbled_file_stops_only_the_ranks_that_need_it(tmp_path):
+    sysfs = Sysfs(tmp_path).sockets(2).gpu("0000:10:00.0", 1, local_cpus="junk").gpu("0000:20:00.0", "junk")
+    host = machine(gpus=scan_gpus(Tree(str(sysfs.root))))
+    assert nodes_of(plan(host, 1)) == [1]
+    assert "0000:20:00.0/numa_node is garbled" in refusal(plan, host).cause
 
 
 def test_several_nodes_and_no_locality_is_a_finding_that_names_the_way_out():
