@@ -17,7 +17,7 @@ def register(app: typer.Typer) -> None:
 
 
 def capture(
-    out: Annotated[str, typer.Argument(metavar="[OUT.json]", help="The file to write; - prints the capture.")] = "-",
+    out: Annotated[str, typer.Argument(metavar="OUT.json", help="The file to write; - prints the capture.")] = "-",
     as_json: JsonFlag = False,
 ) -> None:
     """Save this machine, for `plan` elsewhere or for a bug report.

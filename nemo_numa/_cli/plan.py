@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -82,7 +83,10 @@ def _print_plan(result: Plan, source: str) -> None:
 
 
 def _row(rank: RankPlacement) -> tuple[object, ...]:
-    nics = [styled(f"{nic.label} ({nic.distance})", "red" if nic.distance == "SYS" else "") for nic in rank.nics]
+    nics = [
+        styled(f"{', '.join(nic.label for nic in alike)} ({distance})", "red" if distance == "SYS" else "")
+        for distance, alike in groupby(rank.nics, key=lambda nic: nic.distance)
+    ]
     gpu = rank.gpu_pci or (None if rank.gpu_index is None else f"cuda:{rank.gpu_index}")
     cpus = format_list(rank.cpus) if rank.cpus else None
     return rank.local_rank, gpu, rank.numa, cpus, rank.memory_label, Text(", ").join(nics) if nics else None

@@ -74,7 +74,7 @@ class NicPlanner:
         unplaced = gpu_node is None or (
             all(self.port_nodes[label] is None for label in far) and not any(gpu.nic_distances for gpu in self._peers)
         )
-        where = "is across sockets (SYS)" if self._machine.sockets else "is across sockets, or nodes of one (SYS)"
+        where = "is across sockets (SYS)" if self._machine.sockets else "is SYS: across sockets or NUMA nodes"
         if unplaced:
             where = "may be across sockets, as its node is unknown"
         cause = f"the path from local rank {local_rank}'s GPU to {','.join(far)} {where}"
