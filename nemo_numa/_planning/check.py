@@ -15,7 +15,7 @@ from nemo_numa._planning.plan import nic_advice
 from nemo_numa._rank import options
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
-from nemo_numa._rank.placement import RankPlacement
+from nemo_numa._rank.placement import NicLink, RankPlacement
 from nemo_numa._rank.planner import Planner
 from nemo_numa._rank.tree import Tree
 
@@ -95,7 +95,8 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
             result.add("error", tuple(outcome["error"]), rank)
             continue
         result.ranks.append(outcome["placement"])
-        placements.append(planner.place(rank, rank))
+        nics = tuple(NicLink(**nic) for nic in outcome["placement"]["nics"])
+        placements.append(RankPlacement(rank, numa=outcome["placement"]["numa"], nics=nics))
         for notice in outcome["notices"]:
             result.add("warning", tuple(notice), rank)
     advice, result.rejected_ports = nic_advice(planner, placements)

@@ -86,6 +86,8 @@ class Binder:
 
             earlier = find_earlier()
         if earlier:
+            if identity.launcher is None and self.device is None:  # Such as a worker of a process that named its GPU.
+                identity.local_rank = earlier.placement.local_rank
             if earlier.is_for(identity) and earlier.has_gpu(self.device):
                 self.before_applying(earlier.placement)
                 return earlier.confirm(self.arguments), False

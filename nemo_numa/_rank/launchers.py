@@ -23,7 +23,7 @@ LAUNCHERS = (
     ("mvapich", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("mpich", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
     ("pals", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_RANKID", "PMI_SIZE"),
-    ("slurm", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE", "SLURM_PROCID", "SLURM_NTASKS"),
+    ("slurm", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_PROCID", "SLURM_NTASKS"),
 )
 LAUNCHER_PROGRAMS = ("torchrun", "ft_launcher", "mpirun", "mpiexec", "srun", "deepspeed")
 LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch")
@@ -43,7 +43,8 @@ class Identity:
 def read_identity(environ: Mapping[str, str]) -> Identity:
     def number(variable: str) -> int | None:
         try:
-            return parse_id(environ.get(variable, ""), 1 << 31)
+            count, _, repeats = environ.get(variable, "").partition("(x")  # Slurm writes 8(x2) for two such hosts.
+            return None if "," in repeats else parse_id(count, 1 << 31)
         except ValueError:
             return None
 
@@ -61,7 +62,12 @@ def read_identity(environ: Mapping[str, str]) -> Identity:
             devices = environ.get("CUDA_VISIBLE_DEVICES")
             if devices is not None and "," not in devices:
                 virtual, local_rank = True, rank % local_size
-        return Identity(launcher, local_rank, local_size, rank, world, restart, virtual)
+        if launcher == "torchrun" and "TORCHELASTIC_RUN_ID" not in environ:
+            # Enroot and job scripts copy srun's or mpirun's numbers into torchrun's variables.
+            launcher = next(
+                (outer for outer, variable, *_ in LAUNCHERS[1:] if number(variable) == local_rank), launcher
+            )
+        return Identity(launcher, local_rank, local_size or (1 if world == 1 else None), rank, world, restart, virtual)
     return Identity(rank=number("RANK") or 0, world=number("WORLD_SIZE") or 1, restart=restart)
 
 

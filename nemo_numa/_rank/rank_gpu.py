@@ -12,8 +12,8 @@ from .tree import Tree
 
 def gpu_index(planner: Planner, identity: Identity, notices: list[Notice]) -> int:
     visible = len(planner.gpus)
-    if identity.launcher is None and visible > 1:
-        by_rank = isinstance(planner.settings.numa_nodes, tuple)
+    by_rank = planner.settings.numa_nodes if isinstance(planner.settings.numa_nodes, tuple) else ()
+    if identity.launcher is None and visible > 1 and len(set(by_rank)) != 1:
         what = f"numa_nodes lists {visible} ranks" if by_rank else f"{visible} GPUs are visible"
         remedy = "start the ranks with torchrun, srun or mpirun, or set LOCAL_RANK, or call bind(device=N)"
         raise NumaError("no-local-rank", f"{what}, and no launcher has set a local rank (LOCAL_RANK)", remedy)

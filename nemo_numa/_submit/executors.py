@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,15 @@ def check_executor(executor: Any, settings: Settings, delivery: str) -> None:
         entries = getattr(settings, name)
         if ranks and isinstance(entries, tuple) and settings.on_error == "fail":
             entry_for(ranks - 1, name, entries)
+    gpus = (executor.gpus_per_node or 0) if is_kubeflow(executor) and not isinstance(settings.numa_nodes, tuple) else 0
+    # Only warnings: the training runtime or the image may set LOCAL_RANK, and a host may have one node.
+    if gpus > 1 and not ranks:
+        problem = f"each pod has {gpus} GPUs and no launcher to set LOCAL_RANK. Pass launcher='torchrun'"
+    elif gpus and (ranks or 0) > gpus:
+        problem = f"each pod has {ranks} ranks for {gpus} GPUs. Lower nprocs_per_node, or set numa_nodes"
+    else:
+        return
+    warnings.warn(f"nemo_numa will probably refuse this job: {problem}.", stacklevel=4)
 
 
 def _ranks_per_host(executor: Any) -> int | None:

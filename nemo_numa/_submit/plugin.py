@@ -12,19 +12,25 @@ from nemo_numa._rank.options import read_flag
 from nemo_numa._rank.public import Options
 from nemo_numa._submit.wrap import wrap_task
 
-_run = import_extra("nemo_run", "nemo-run")
+try:
+    from nemo_run import Plugin
+except ImportError:  # The name can still be imported; using it names the missing extra.
+    Plugin = object
 
 
 @dataclasses.dataclass(kw_only=True)
-class NumaPlugin(_run.Plugin):  # type: ignore[misc,name-defined]
+class NumaPlugin(Plugin):  # type: ignore[misc]
     """`wrap_task` as a NeMo-Run plugin, for a `run.Script`. It acts unless NEMO_KUBEFLOW_NUMA_BINDING is off."""
 
     enabled: bool | None = None
     options: Options | None = None
     delivery: str = "carried"
 
+    def __post_init__(self) -> None:
+        import_extra("nemo_run", "nemo-run")
+
     def setup(self, task: Any, executor: Any) -> None:
-        is_script = isinstance(task, _run.Script)
+        is_script = isinstance(task, import_extra("nemo_run", "nemo-run").Script)
         flag = read_flag(task.env if is_script else {}, executor.env_vars, os.environ) if self.enabled is None else None
         if self.enabled is False or flag is False:
             return

@@ -101,6 +101,9 @@ def _script_fields(task: Any) -> dict[str, Any]:
 
 def _refuse_launcher(task: Any) -> None:
     """A task that starts torchrun itself is not a rank."""
+    if task.metadata.get("use_with_ray_cluster"):
+        cause = "the task is a Ray driver, and binding it would not reach Ray's workers"
+        raise InputError("launcher-wrapped", cause, "call nemo_numa.bind() in each worker")
     if not task.inline:
         commands = [
             [*task.entrypoint.split(), *(["-m"] if task.m else []), os.fspath(task.path)],

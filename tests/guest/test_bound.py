@@ -132,6 +132,13 @@ def test_options(start, options, cpus, policy):
 
 
 @only_preamble
+def test_lone_task_that_sees_gpus_on_both_nodes_is_warned(start):
+    result = start({"SLURM_LOCALID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x8)"})
+    assert_on(seen(result), 0)
+    assert "code=one-rank-many-gpus" in result.stderr
+
+
+@only_preamble
 def test_stated_node_for_a_gpu_without_one(start):
     env = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE]), "NEMO_NUMA_NODES": f"{GPU_WITHOUT_NODE}=1"}
     assert_on(seen(start(env)), 1)

@@ -8,6 +8,8 @@ import pytest
 
 from nemo_numa._rank.idsets import format_list
 from tests.support.cli import assert_one_clear_line
+from tests.support.machines import Sysfs, switch_path
+from tests.support.paths import require_program
 from tests.support.standins import fake_gpus, log_fields, torchrun_env
 
 pytestmark = pytest.mark.skipif(os.path.exists("/sys/devices/system/node/node1"), reason="needs a host with one node")
@@ -59,6 +61,12 @@ def test_flag_off(python):
     assert (result.stdout, result.stderr) == ("unbound\n", "")
 
 
+def test_without_a_launcher_the_device_is_named_once(python):
+    assert "code=no-local-rank" in python("nemo_numa.bind()", TWO_GPUS).stderr
+    result = python("print(nemo_numa.bind('cuda:1') == nemo_numa.bind())", TWO_GPUS)
+    assert (result.stdout, log_fields(result.stderr)["gpu_pci"]) == ("True\n", "0000:fe:00.0")
+
+
 def test_later_options_are_not_dropped_silently(python):
     result = python("print(nemo_numa.bind() == nemo_numa.bind(options=nemo_numa.Options(memory='preferred')))")
     assert result.stdout == "True\n"
@@ -94,6 +102,18 @@ def test_check_warns_of_variables_that_undo_the_binding(execute):
     assert all(f"Remedy: unset {variable}." in result.stdout for variable in hazards)
     assert execute([*check, "--strict"], hazards).returncode == 1
     assert execute([*check, "--strict"], {"OMP_PROC_BIND": "FALSE", "NCCL_IGNORE_CPU_AFFINITY": "0"}).returncode == 0
+
+
+def test_check_explains_the_nics(execute, tmp_path):
+    sysfs = Sysfs(tmp_path).node(0, [[cpu] for cpu in sorted(os.sched_getaffinity(0))])
+    sysfs.gpu("0000:fd:00.0", 0, path=switch_path(16, 0)).gpu("0000:fe:00.0", 0, path=switch_path(16, 1))
+    sysfs.nic("near", "0000:20:00.0", 0, path=switch_path(16, 2)).nic("far", "0000:30:00.0", 0)
+    sysfs.nic("down", "0000:40:00.0", 0, state="1: DOWN")
+    mounts = ["--dev-bind", "/", "/", "--bind", tmp_path / "sys", "/sys", "--bind", tmp_path / "dev", "/dev"]
+    (tmp_path / "dev/null").touch()
+    result = execute([require_program("bwrap"), *mounts, sys.executable, "-m", "nemo_numa.check"], TWO_GPUS)
+    assert result.stdout.count("near:1 (PIX)") == 2, result.stdout + result.stderr
+    assert "its state is DOWN" in result.stdout and "--nic spread" in result.stdout
 
 
 def test_check_with_a_bad_option(execute):

@@ -6,6 +6,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
+from nemo_numa._rank import driver
 from nemo_numa._rank.machine import Gpu, Location
 from nemo_numa._rank.pci import normalize_address
 from nemo_numa._rank.visibility import visible_indices
@@ -33,6 +34,12 @@ def test_library_pynvml_and_nvidia_smi_agree(query, standins):
     assert query({}, with_mig=True) == (LISTED, True)
     assert query({"FAKE_NVML": "fail", "PATH": standins.smi})[0] == LISTED
     assert query({"FAKE_NVML": "hang", "PATH": standins.smi})[0] == LISTED
+
+
+def test_our_idea_of_the_pci_structure_is_pynvmls():
+    import pynvml
+
+    assert pynvml.nvmlPciInfo_t.busId.offset == driver._BUS_ID_OFFSET
 
 
 def test_gpus_that_a_cgroup_denies_are_not_counted(query):

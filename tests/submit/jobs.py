@@ -69,14 +69,15 @@ class Jobs:
 
     def command(self, job):
         """The argv and environment that the cluster would start."""
-        executor, request = getattr(job, "executor", None) or job.executors, job._dryrun_info.request
+        executor = getattr(job, "executor", None) or job.executors
         container = SOURCES / "container"
         kind = type(executor).__name__
+        if kind == "SlurmExecutor":
+            return ["bash", Path(executor.experiment_dir) / f"{executor.job_name}_sbatch.sh"], {}
+        request = job._dryrun_info.request
         if kind == "LocalExecutor":
             [[replica]] = request.role_params.values()
             return replica.args, replica.env
-        if kind == "SlurmExecutor":
-            return ["bash", Path(executor.experiment_dir) / f"{executor.job_name}_sbatch.sh"], {}
         if kind == "DockerExecutor":
             engine = mock.Mock()
             request.containers[0].run(client=engine, id="job")

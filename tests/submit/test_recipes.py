@@ -48,7 +48,7 @@ def test_installed_outside_the_checkout_it_runs_the_same_job(source, tmp_path):
     assert "Every rank can start." in output_of(program, "check", "--numa-nodes", "0", cwd=tmp_path)
     assert "cluster" in output_of(program, "--help", cwd=tmp_path)
     assert "pip install '.[cluster]'" in output_of(program, "cluster", "doctor", code=2, cwd=tmp_path)
-    wrap = "import nemo_numa; nemo_numa.wrap_task(None, enabled=True)"
+    wrap = "from nemo_numa import *; bind(options=Options(numa_nodes=[0])); NumaPlugin()"
     assert "pip install '.[nemo-run]'" in output_of(python, "-c", wrap, code=1, cwd=tmp_path).splitlines()[-1]
 
     # Borrow NeMo-Run and torch. Their folder's own .pth files, which lead to the checkout, are not read.

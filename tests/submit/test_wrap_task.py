@@ -115,6 +115,7 @@ def test_what_would_fail_in_the_pod_fails_now(jobs, task, details, env_vars, cod
         ({"inline": "cd /code && X=1 torchrun \\\n --nproc-per-node 8 train.py"}, True),
         ({"inline": "exec python -m torch.distributed.run train.py"}, True),
         ({"path": "train.py", "entrypoint": "torchrun"}, True),
+        ({"path": "driver.py", "metadata": {"use_with_ray_cluster": True}}, True),
         ({"path": "torch.distributed.run", "m": True, "entrypoint": "python"}, True),
         ({"inline": "# torchrun starts this\necho 'from; torchrun'\npython train.py --launcher torchrun"}, False),
         ({"inline": "cat <<END\ntorchrun is the launcher\nEND\npython train.py"}, False),
@@ -138,6 +139,14 @@ def test_edit_that_would_be_lost_is_refused(jobs, task, delivery, field, value):
     assert field in refusal(jobs.package, wrapped, jobs.executor("local")).cause
 
 
+@pytest.mark.parametrize(
+    ("launcher", "details", "words"), [(None, {}, "no launcher"), ("torchrun", {"nprocs_per_node": 16}, "16 ranks")]
+)
+def test_pod_that_will_probably_be_refused_gets_a_warning(jobs, task, launcher, details, words):
+    with pytest.warns(UserWarning, match=words):
+        wrap_task(task, jobs.executor("kubeflow", launcher, gpus_per_node=8, **details), enabled=True)
+
+
 def test_plugin_on_a_partial_names_the_way_out_unless_off(run, jobs):
     partial = run.Partial(copy.copy, x=1)
     error = refusal(jobs.package, partial, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin()])
@@ -146,11 +155,14 @@ def test_plugin_on_a_partial_names_the_way_out_unless_off(run, jobs):
     assert job.task == partial
 
 
-def test_stored_experiment_opens_again(run, jobs, task):
-    job = jobs.package(task, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin(options=Options(cpus="socket"))])
-    [stored] = run.Experiment._from_config(job.executor.experiment_dir).jobs
+def test_stored_experiment_opens_again(run, jobs, task, monkeypatch):
+    monkeypatch.setattr(run.config, "_NEMORUN_HOME", str(jobs.folder / "home"))
+    jobs.package(task, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin(options=Options(cpus="socket"))])
+    [stored] = run.Experiment.from_id("trial_1").jobs
     assert stored.plugins[0].options == Options(cpus="socket")
-    assert stored.task.arguments == {"cpus": "socket"}
+    from nemo_run.core.serialization.zlib_json import ZlibJSONSerializer
+
+    assert ZlibJSONSerializer().deserialize(stored.task).arguments == {"cpus": "socket"}
 
 
 def test_function_of_the_submit_script_runs_locally_and_is_refused_for_kubeflow(run, jobs):

@@ -80,7 +80,7 @@ def test_plugin_and_a_later_plugin_that_adds_arguments(run, jobs, kind, launcher
 @pytest.mark.parametrize("with_plugin", [False, True])
 def test_list_of_scripts(run, jobs, with_plugin):
     tasks = [run.Script(inline='echo "first: $NEMO_NUMA_BOUND"'), make_task(run, jobs, "python inline")]
-    executor = jobs.executor("slurm", monitor_group_job=False)
+    executor = jobs.executor("slurm", monitor_group_job=False, wait_time_for_group_job=0)
     plain = jobs.run(tasks, executor, name="group")
     if with_plugin:
         wrapped = jobs.run(tasks, executor, name="group", plugins=[nemo_numa.NumaPlugin()])
