@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from nemo_numa._cluster.names import NRT, NUMATOPOLOGY, POD, Kind, Object, Scheduler, kind_of
+from nemo_numa._cluster.names import NRT, NUMATOPOLOGY, POD, Kind, Object, Scheduler, api_root, kind_of
 from nemo_numa._common.extras import import_extra
 from nemo_numa._rank.errors import InputError
 
@@ -123,9 +123,11 @@ class Cluster:
     def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
         self._unless_absent("DELETE", kind.path(name, namespace))
 
+    def resource_types(self, api_version: str) -> Iterator[Object]:
+        yield from (self._unless_absent("GET", api_root(api_version)) or {}).get("resources", ())
+
     def serves(self, kind: Kind) -> bool:
-        group = self._unless_absent("GET", kind.path().rpartition("/")[0]) or {}
-        return any(resource["name"] == kind.plural for resource in group.get("resources", ()))
+        return any(resource["name"] == kind.plural for resource in self.resource_types(kind.api_version))
 
     def list(self, kind: Kind, namespace: str = "", labels: str = "") -> Iterator[Object]:
         token = None

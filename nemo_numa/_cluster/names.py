@@ -30,6 +30,10 @@ class Policy(str, Enum):
         return self in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE)
 
 
+def api_root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
 @dataclass(frozen=True)
 class Kind:
     """A resource type of the API."""
@@ -45,8 +49,7 @@ class Kind:
     def path(self, name: str = "", namespace: str = "") -> str:
         parts = ["namespaces", namespace] if namespace else []
         parts += [self.plural, name] if name else [self.plural]
-        root = "apis" if "/" in self.api_version else "api"
-        return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+        return "/".join([api_root(self.api_version), *(quote(part, safe="") for part in parts)])
 
     def new(self, name: str, namespace: str = "", *, labels: dict[str, str], **body: object) -> Object:
         metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(labels)}

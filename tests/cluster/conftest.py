@@ -66,3 +66,12 @@ def fit(save):
         return cluster_command("fit", save("pod.json", pod), "--from", save("nodes.json", *objects), "--json", *flags)
 
     return fit
+
+
+@pytest.fixture
+def make_executor(plane, monkeypatch):
+    import nemo_run
+
+    # The client reads KUBECONFIG once, when it is imported.
+    monkeypatch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(plane.kubeconfig))
+    return functools.partial(nemo_run.KubeflowExecutor, image="example.com/train:1", gpus_per_node=4)

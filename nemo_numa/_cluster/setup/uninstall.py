@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from nemo_numa._cluster.api import ApiError, Cluster, MissingApi
@@ -30,26 +31,27 @@ _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-c
 def _storable_kinds(cluster: Cluster) -> Iterator[Kind]:
     groups = [group["preferredVersion"]["groupVersion"] for group in cluster.request("GET", "/apis")["groups"]]
     for version in ["v1", *groups]:
-        for resource in cluster.request("GET", f"/apis/{version}" if "/" in version else "/api/v1")["resources"]:
+        for resource in cluster.resource_types(version):
             if resource["namespaced"] and {"list", "delete"} <= set(resource["verbs"]) and resource["kind"] != "Event":
                 yield Kind(resource["kind"], version, resource["name"])
 
 
 def _contents(cluster: Cluster, namespace: str) -> list[str]:
     """What deleting the namespace would take along, beyond what is on its way out."""
-    return [
-        f"{kind.name} {metadata['name']}"
-        for kind in _storable_kinds(cluster)
-        for metadata in (found["metadata"] for found in cluster.list(kind, namespace))
-        if not (metadata.get("ownerReferences") or metadata.get("deletionTimestamp"))
-        if (kind.name, metadata["name"]) not in _MADE_BY_KUBERNETES
-    ]
+    contents = []
+    for kind in _storable_kinds(cluster):
+        with suppress(MissingApi):  # The CRDs of the release just removed vanish meanwhile.
+            for metadata in (found["metadata"] for found in cluster.list(kind, namespace)):
+                leaving = metadata.get("ownerReferences") or metadata.get("deletionTimestamp")
+                if not leaving and (kind.name, metadata["name"]) not in _MADE_BY_KUBERNETES:
+                    contents.append(f"{kind.name} {metadata['name']}")
+    return contents
 
 
 def _delete_if_empty(changes: Changes, cluster: Cluster, namespace: str) -> None:
     try:
         contents = _contents(cluster, namespace)
-    except (ApiError, MissingApi) as error:
+    except ApiError as error:
         changes.warnings.append(f"kept the namespace {namespace}, since it may not be empty: {error.cause}")
         return
     if contents:

@@ -24,8 +24,6 @@ def new_namespace_name() -> str:
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    for other in _STOP_SIGNALS:  # A second Ctrl-C must not cut the cleanup short, which is one request.
-        signal.signal(other, signal.SIG_IGN)
     raise SystemExit(128 + number)
 
 
@@ -53,10 +51,14 @@ def workspace(cluster: Cluster, name: str) -> Iterator[None]:
         cluster.apply(SERVICE_ACCOUNT.new("default", name, labels={}))
         yield
     finally:
-        if not refused:
-            _delete(cluster, name)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        for number in caught:  # Another Ctrl-C must not cut the cleanup short, which is one request.
+            signal.signal(number, signal.SIG_IGN)
+        try:
+            if not refused:
+                _delete(cluster, name)
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
 
 def plan_cleanup(cluster: Cluster) -> Changes:

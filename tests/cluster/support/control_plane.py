@@ -98,7 +98,8 @@ class ControlPlane:
     def set_status(self, kind, name, namespace="", **status):
         path = kind.path(name, namespace)
         found = self.api.request("GET", path)
-        del found["metadata"]["resourceVersion"]
+        if kind not in CUSTOM_KINDS:  # Those take no unconditional update.
+            del found["metadata"]["resourceVersion"]
         self.api.request("PUT", f"{path}/status", {**found, "status": {**found.get("status", {}), **status}})
 
     def kubectl(self, *arguments):
