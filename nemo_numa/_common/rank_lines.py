@@ -1,0 +1,152 @@
+"""The lines that ranks log when they bind: ours (see `_rank.log`) and Megatron-Bridge's."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nemo_numa._common.log_stream import messages
+from nemo_numa._rank.idsets import parse_id, parse_list
+from nemo_numa._rank.log import TAG
+from nemo_numa._rank.pci import normalize_address
+
+_BRIDGE_TAG = "[numactl_local]"
+# Without their brackets, since grep --color puts codes there.
+TAG_WORDS = (TAG.strip("[]"), _BRIDGE_TAG.strip("[]"))
+RANK_LIMIT = 1 << 31
+
+_TAGS = re.compile(f"({re.escape(TAG)}|{re.escape(_BRIDGE_TAG)})")
+_LONGEST = 4096
+_PAIR = re.compile(r"(?<!\S)([a-z_]+)=([^\s\"']*)")
+_PROBLEM = re.compile(r"(error|warning):\s(.*?)\bcode=([\w-]+)(.*)")
+_STATUS = re.compile(r"(?:bound|partial|unbound)(?![a-z])")
+_KUBECTL_POD = re.compile(r"\[pod/([^/\]\s]{1,253})/")
+# A job script that a launcher prints, or that `set -x` traces, holds the tags too.
+_SCRIPT_TEXT = re.compile(r"\b(?:echo|printf)\s+(?:-\w+\s+)?\\?[\"']$")
+
+
+@dataclass(frozen=True, slots=True)
+class Who:
+    host: str | None
+    node: str | None
+    rank: int | None
+    local_rank: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class RankLine:
+    """Megatron-Bridge logs what it is about to try, so its status is `unconfirmed` and most fields are None."""
+
+    who: Who
+    gpu_pci: str | None
+    numa: int | None
+    status: str
+    cpus: str | None = None
+    memory: str | None = None
+    nics: tuple[str, ...] | None = None
+    exported: str | None = None
+    world: int | None = None
+    restart: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ProblemLine:
+    who: Who
+    level: str  # error or warning.
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class DamagedLine:
+    text: str
+
+
+Record = RankLine | ProblemLine | DamagedLine
+
+
+@functools.lru_cache(maxsize=1024)
+def cpu_count(cpus: str) -> int:
+    return len(parse_list(cpus))
+
+
+def records_in(line: str) -> Iterator[Record]:
+    """Whatever comes before a tag is a launcher's or collector's prefix, or another process's unfinished line."""
+    if not any(word in line for word in TAG_WORDS):
+        return
+    inner = [message for message in messages(line) if _TAGS.search(message)]
+    for message in inner or [line]:
+        parts = _TAGS.split(message)
+        for before, tag, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+            # An unknown kind of JSON record still ends its text with an escaped newline.
+            text = after[:_LONGEST].partition('\\n"')[0].strip()
+            if _SCRIPT_TEXT.search(before[-32:]):
+                continue
+            try:
+                record = _ours(text) if tag == TAG else _bridge(text, parts[0])
+            except (KeyError, ValueError):
+                record = DamagedLine(f"{tag} {text}"[:200])
+            if record:
+                yield record
+
+
+def _ours(text: str) -> Record | None:
+    if problem := _PROBLEM.match(text):
+        level, who, code, message = problem.groups()
+        return ProblemLine(_who(_fields(who)), level, code, message.strip())
+    if text.startswith("error"):
+        return ProblemLine(Who(None, None, None, None), "error", "unknown", text.removeprefix("error:").strip())
+    if text and not _PAIR.match(text):
+        return None
+    fields = _fields(text)
+    status = _STATUS.match(fields["status"])
+    if not status:
+        raise ValueError
+    cpus = "" if fields["cpus"] == "none" else sys.intern(fields["cpus"])
+    cpu_count(cpus)
+    return RankLine(
+        *_located(fields),
+        sys.intern(status[0]),
+        cpus,
+        sys.intern(fields["memory"]),
+        () if fields["nics"] == "none" else tuple(map(sys.intern, fields["nics"].split(","))),
+        sys.intern(fields.get("exported", "none")),
+        _number(fields.get("world")),
+        _number(fields.get("restart")) or 0,
+    )
+
+
+def _bridge(text: str, prefix: str) -> Record:
+    fields = _fields(text)
+    if not text or _PAIR.match(text):
+        return RankLine(*_located(fields), "unconfirmed")
+    pod = _KUBECTL_POD.search(prefix)  # Its errors name no host.
+    who = Who(pod[1] if pod else None, None, None, _number(fields.get("local_rank")))
+    return ProblemLine(who, "error", "numactl-local", text)
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = _PAIR.findall(text)
+    fields = dict(pairs)
+    if len(fields) < len(pairs):  # Two lines have run into each other.
+        raise ValueError
+    return fields
+
+
+def _located(fields: dict[str, str]) -> tuple[Who, str | None, int | None]:
+    if not {"host", "rank", "local_rank"} <= fields.keys():
+        raise ValueError
+    address = None if fields["gpu_pci"] == "none" else sys.intern(normalize_address(fields["gpu_pci"]))
+    return _who(fields), address, _number(fields["numa"])
+
+
+def _who(fields: dict[str, str]) -> Who:
+    host, node = (sys.intern(fields[key]) if fields.get(key) else None for key in ("host", "node"))
+    return Who(host, node, _number(fields.get("rank")), _number(fields.get("local_rank")))
+
+
+def _number(text: str | None) -> int | None:
+    return None if text in (None, "none", "unknown") else parse_id(str(text), RANK_LIMIT)

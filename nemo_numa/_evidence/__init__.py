@@ -1,0 +1,1 @@
+"""Whether a job is bound, and what that gains: audit, report, compare and bench."""

@@ -1,0 +1,70 @@
+"""Hosts grouped by how their ranks are placed, and the hosts that have more or less than the others."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nemo_numa._common.rank_lines import RankLine, Who, cpu_count
+
+
+@dataclass(frozen=True)
+class Layout:
+    hosts: list[str]
+    ranks: list[RankLine]  # The first host's, by local rank.
+
+
+def host_label(who: Who) -> str:
+    host = who.host or "unknown"
+    return f"{host}@{who.node}" if who.node and who.node != host else host
+
+
+def group_hosts(ranks: Iterable[RankLine]) -> list[Layout]:
+    """The most common layout comes first. On a tie the richer one does, since hardware goes missing more often."""
+    hosts: defaultdict[str, list[RankLine]] = defaultdict(list)
+    for line in sorted(ranks, key=lambda line: (line.who.rank or 0, line.who.local_rank or 0)):
+        hosts[host_label(line.who)].append(line)
+    layouts: dict[object, Layout] = {}
+    for host, lines in hosts.items():
+        lines.sort(key=lambda line: line.who.local_rank or 0)
+        shape = (tuple(map(_shape, lines)), _nics(lines))
+        layouts.setdefault(shape, Layout([], lines)).hosts.append(host)
+    return sorted(
+        layouts.values(),
+        key=lambda layout: (len(layout.hosts), len(layout.ranks), _nics(layout.ranks), _cpus(layout.ranks)),
+        reverse=True,
+    )
+
+
+def differences(layout: Layout, usual: Layout) -> list[str]:
+    """Only local ranks that bound on both are compared, so a missing line doesn't pass for missing hardware."""
+    ours, theirs = (
+        {line.who.local_rank: line for line in each.ranks if line.status in ("bound", "partial")}
+        for each in (layout, usual)
+    )
+    shared = [local_rank for local_rank in ours if local_rank in theirs]
+    found = []
+    nics, usual_nics = (_nics(side[local_rank] for local_rank in shared) for side in (ours, theirs))
+    if nics != usual_nics:
+        found.append(f"{'fewer' if nics < usual_nics else 'more'} NICs ({nics}, not {usual_nics})")
+    # Sorted, because which local rank sits on the larger node is of no consequence.
+    counts = (sorted(_cpus([side[local_rank]]) for local_rank in shared) for side in (ours, theirs))
+    for cpus, usual_cpus in zip(*counts, strict=True):
+        if cpus != usual_cpus:
+            found.append(f"{'fewer' if cpus < usual_cpus else 'more'} CPUs (a rank has {cpus}, not {usual_cpus})")
+            break
+    return found
+
+
+def _shape(line: RankLine) -> object:
+    """Counts rather than names: addresses differ between equal VMs, and CPU numbers between equal pods."""
+    return line.who.local_rank, line.numa, _cpus([line]), line.memory, len(line.nics or ()), line.exported, line.status
+
+
+def _nics(lines: Iterable[RankLine]) -> int:
+    return len({nic for line in lines for nic in line.nics or ()})
+
+
+def _cpus(lines: Iterable[RankLine]) -> int:
+    return sum(cpu_count(line.cpus or "") for line in lines)
