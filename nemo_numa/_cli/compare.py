@@ -1,0 +1,94 @@
+"""`nemo-numa compare`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import Progress
+
+from nemo_numa._cli.output import JsonFlag, console, print_json, print_table, say
+from nemo_numa._common.children import EXIT_INTERRUPTED
+from nemo_numa._evidence.compare import Comparison, compare_command, compare_logs, side
+from nemo_numa._evidence.run_logs import choose_metric
+from nemo_numa._rank.errors import InputError
+
+_LOG_HELP = "The log of a run with binding {}, or a quoted pattern. Repeat it for more."
+
+
+def compare(
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- CMD...", help="The job to run.")] = None,
+    pairs: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Pairs of runs to make.")] = 5,
+    metric: Annotated[
+        str, typer.Option(metavar="REGEX", help="wall, megatron, or a regular expression with one group.")
+    ] = "wall",
+    skip: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Warm-up values to drop from each run: 0, or 5 for megatron.")
+    ] = None,
+    average: Annotated[str, typer.Option(metavar="KIND", help="median or mean, of one run's values.")] = "median",
+    higher_is_better: Annotated[bool, typer.Option("--higher-is-better", help="The metric is a rate.")] = False,
+    warm_up_runs: Annotated[int, typer.Option(min=0, metavar="N", help="Runs to make first, and not count.")] = 0,
+    log_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep each run's output here.")] = None,
+    off: Annotated[list[str] | None, typer.Option(metavar="LOG", help=_LOG_HELP.format("off"))] = None,
+    on: Annotated[list[str] | None, typer.Option(metavar="LOG", help=_LOG_HELP.format("on"))] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """What does binding gain for my job? Runs it with NEMO_KUBEFLOW_NUMA_BINDING off and on.
+
+    \b
+    Examples:
+      nemo-numa compare --metric megatron -- python launch.py
+      nemo-numa compare --metric megatron --off 'off-*.log' --on 'on-*.log'
+    """
+    measure = choose_metric(metric, skip, average, higher_is_better)
+    if bool(command) == bool(off or on):
+        remedy = "give either -- CMD, or --off and --on with each pattern in quotes"
+        raise InputError(
+            "bad-option", "compare takes a command or logs, and got " + ("both" if command else "neither"), remedy
+        )
+    if command:
+        with _progress(2 * pairs + warm_up_runs) as on_start:
+            result = compare_command(command, measure, pairs, warm_up_runs, log_dir, on_start)
+    else:
+        result = compare_logs(off or [], on or [], measure)
+    if result.runs or not result.error:
+        if as_json:
+            print_json(result.as_json())
+        else:
+            _show(result)
+    if result.error:
+        raise result.error
+    raise typer.Exit(EXIT_INTERRUPTED if result.interrupted else 0)
+
+
+@contextlib.contextmanager
+def _progress(runs: int) -> Iterator[Callable[[str], None]]:
+    """A bar on a terminal; elsewhere a line a run, which a batch job's log can show."""
+    terminal = console(stderr=True)
+    if not terminal.is_terminal:
+        yield lambda name: say(f"running {name}", stderr=True)
+        return
+    with Progress(console=terminal, transient=True, refresh_per_second=1, speed_estimate_period=1e9) as bar:
+        task, done = bar.add_task("", total=runs), itertools.count()
+        yield lambda name: bar.update(task, description=name, completed=next(done), refresh=True)
+
+
+def _show(result: Comparison) -> None:
+    if result.runs:
+        rows = [(Path(run.log).name, side(run.bound), f"{run.value:.6g}", run.samples) for run in result.runs]
+        print_table(("run", "binding", result.metric.name, "samples"), rows)
+        say()
+    if result.interrupted:
+        say(f"Interrupted after {len(result.runs) // 2} finished pairs.", "yellow")
+    if result.log_dir:
+        say(f"The logs are in {result.log_dir}")
+    if ratio := result.ratio:
+        say(f"Result: {ratio.sentence()}.", "bold")
+
+
+def register(app: typer.Typer) -> None:
+    app.command(context_settings={"allow_interspersed_args": False})(compare)

@@ -1,0 +1,53 @@
+import random
+from collections import Counter
+
+import pytest
+
+from nemo_numa._common.ratios import alternating, paired_ratio, t_critical, unpaired_ratio
+
+TRIALS = 2000
+
+
+@pytest.mark.parametrize(
+    ("freedom", "tabled"),
+    [(1, 12.7062), (2, 4.3027), (3, 3.1824), (4, 2.7764), (9, 2.2622), (30, 2.0423), (1000, 1.9623)],
+)
+def test_t_agrees_with_the_tables(freedom, tabled):
+    assert t_critical(freedom) == pytest.approx(tabled, abs=1e-4)
+
+
+def simulate(seed, pairs, gain=0.0, drift=0.0):
+    """Runs in compare's order, each with 1% of noise."""
+    noise, sides = random.Random(seed), {False: [], True: []}
+    for place, (_, bound) in enumerate(alternating(pairs)):
+        sides[bound].append(100 * noise.lognormvariate(0, 0.01) * (1 - gain * bound) * (1 + drift * place))
+    return sides[False], sides[True]
+
+
+@pytest.mark.parametrize("estimate", [paired_ratio, unpaired_ratio])
+def test_a_planted_gain_is_found_and_the_interval_covers_it(estimate):
+    ratios = [estimate(*simulate(seed, 5, gain=0.05)) for seed in range(TRIALS)]
+    assert Counter(ratio.verdict for ratio in ratios)["better"] > 0.99 * TRIALS
+    assert 0.935 < sum(ratio.interval[0] <= 0.95 <= ratio.interval[1] for ratio in ratios) / TRIALS < 0.975
+
+
+@pytest.mark.parametrize("estimate", [paired_ratio, unpaired_ratio])
+@pytest.mark.parametrize(("pairs", "drift"), [(2, 0), (5, 0), (5, 0.01), (12, 0)])
+def test_identical_jobs_differ_in_about_one_trial_of_twenty(estimate, pairs, drift):
+    verdicts = Counter(estimate(*simulate(seed, pairs, drift=drift)).verdict for seed in range(TRIALS))
+    assert verdicts["better"] + verdicts["worse"] <= 0.06 * TRIALS
+
+
+def test_a_few_noisy_runs_against_many_steady_ones_claim_no_more():
+    noise = random.Random(0)
+    trials = [
+        ([noise.gauss(100, 3) for _ in range(2)], [noise.gauss(100, 1) for _ in range(12)]) for _ in range(TRIALS)
+    ]
+    assert sum(unpaired_ratio(*sides).verdict != "no-measurable-difference" for sides in trials) <= 0.06 * TRIALS
+
+
+def test_the_edges():
+    assert paired_ratio([2, 2], [2, 2]).verdict == unpaired_ratio([2, 2], [2, 2]).verdict == "no-measurable-difference"
+    assert paired_ratio([2], [1]).verdict == unpaired_ratio([2, 2], [1]).verdict == "too-few-runs"
+    assert paired_ratio([100, 101], [200, 201], higher_is_better=True).verdict == "better"
+    assert paired_ratio([100, 101], [200, 201]).sentence().startswith("worse with binding by 99.5%")
