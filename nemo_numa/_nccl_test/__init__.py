@@ -1,0 +1,1 @@
+"""Running nccl-tests under mpirun, and reading what it prints."""

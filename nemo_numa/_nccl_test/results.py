@@ -1,0 +1,99 @@
+"""One benchmark's results, and what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from nemo_numa._rank.errors import Notice
+
+
+@dataclass(frozen=True)
+class Timing:
+    time_us: float
+    algbw: float  # GB/s, as is busbw.
+    busbw: float
+    wrong: int | None  # None where values were not checked, and in old releases, which print a rounding error.
+
+
+@dataclass(frozen=True)
+class Row:
+    size: int
+    count: int
+    type: str
+    redop: str | None
+    out_of_place: Timing
+    in_place: Timing
+
+
+@dataclass
+class Result:
+    benchmark: str
+    bound: bool | None = None  # A log doesn't always say.
+    rows: list[Row] = field(default_factory=list)
+    ranks: int = 0  # In the device list.
+    validated: bool = False
+    out_of_bounds: int | None = None
+    avg_busbw: float | None = None  # As the benchmark printed it, in the line that ends its table.
+    below_own_mark: bool = False  # The benchmark's verdict on NCCL_TESTS_MIN_BW.
+    failure: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.benchmark + {None: "", True: " (bound)", False: " (unbound)"}[self.bound]
+
+    @property
+    def rows_avg_busbw(self) -> float | None:
+        return fmean(timing.busbw for timing in self._timings()) if self.rows else None
+
+    @property
+    def peak_busbw(self) -> float | None:
+        return max((timing.busbw for timing in self._timings()), default=None)
+
+    @property
+    def wrong(self) -> int:
+        return sum(timing.wrong or 0 for timing in self._timings()) or self.out_of_bounds or 0
+
+    def findings(self, min_busbw: float | None) -> Iterator[Notice]:
+        if self.wrong:
+            cause = f"{self.label} received wrong values ({self.wrong})"
+            yield Notice("wrong-values", cause, "keep jobs off these hosts, and halve the host list to find the fault")
+        if self.failure:
+            yield Notice("run-failed", f"{self.label} failed: {self.failure}", "run it again with NCCL_DEBUG=INFO")
+        elif self.avg_busbw is None:
+            cause = f"the output of {self.label} stops before its average"
+            yield Notice("incomplete", cause, "check whether the run hung or was killed, or the log was cut")
+        too_low = min_busbw is not None and self.avg_busbw is not None and self.avg_busbw < min_busbw
+        if too_low or self.below_own_mark:
+            mark = f"the mark of {min_busbw:g}" if too_low else "NCCL_TESTS_MIN_BW"
+            cause = f"{self.label} averaged {self.avg_busbw:g} GB/s of bus bandwidth, below {mark}"
+            yield Notice("low-busbw", cause, "check the links and NICs, and halve the host list to find a slow one")
+
+    def warnings(self) -> Iterator[Notice]:
+        ours, theirs = self.rows_avg_busbw, self.avg_busbw
+        # The rows are rounded to two decimals, or to fewer where they would not fit.
+        if theirs is not None and (ours is None or abs(ours - theirs) > 0.006 + theirs / 10_000):
+            cause = (
+                f"the rows of {self.label} average {ours or 0:.2f} GB/s and the log says {theirs:g}, so some are lost"
+            )
+            yield Notice("rows-missing", cause, "use the whole log, and send NCCL's own to NCCL_DEBUG_FILE")
+        if self.rows and not self.validated:
+            yield Notice("not-validated", f"{self.label} did not check the values it received", "run it with -c 1")
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "benchmark": self.benchmark,
+            "bound": self.bound,
+            "ranks": self.ranks or None,
+            "avg_busbw": self.avg_busbw,
+            "rows_avg_busbw": self.rows_avg_busbw,
+            "peak_busbw": self.peak_busbw,
+            "validated": self.validated,
+            "wrong": self.wrong,
+            "rows": [asdict(row) for row in self.rows],
+        }
+
+    def _timings(self) -> Iterator[Timing]:
+        return (timing for row in self.rows for timing in (row.out_of_place, row.in_place))

@@ -1,0 +1,137 @@
+"""Running the benchmarks in order, or reading the logs of earlier runs, and judging the results."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nemo_numa._common.children import EXIT_INTERRUPTED, exit_code, started, stop_signals_interrupt
+from nemo_numa._common.inputs import COLOUR_CODE, MIB
+from nemo_numa._common.job_ranks import JobRanks, binding_fault
+from nemo_numa._common.log_stream import LogStream, empty_log
+from nemo_numa._common.notices import notices_json
+from nemo_numa._common.ratios import Ratio, paired_ratio
+from nemo_numa._nccl_test.commands import Step
+from nemo_numa._nccl_test.parser import STEP_LINE, OutputParser
+from nemo_numa._nccl_test.results import Result
+from nemo_numa._rank.errors import EXIT_FINDING, InputError, Notice
+
+
+@dataclass(frozen=True)
+class BoundBesideUnbound:
+    benchmark: str
+    unbound: list[Result]
+    bound: list[Result]
+
+    @property
+    def ratio(self) -> Ratio:
+        off, on = ([result.avg_busbw or 0.0 for result in side] for side in (self.unbound, self.bound))
+        return paired_ratio(off, on, higher_is_better=True)
+
+
+@dataclass
+class Outcome:
+    min_busbw: float | None
+    results: list[Result] = field(default_factory=list)
+    findings: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    stopped_with: int = 0  # The exit code of the run that failed or was interrupted.
+
+    @property
+    def exit_code(self) -> int:
+        return self.stopped_with or (EXIT_FINDING if self.findings else 0)
+
+    @property
+    def comparisons(self) -> list[BoundBesideUnbound]:
+        """For each benchmark that has finished pairs."""
+        found = []
+        for name in dict.fromkeys(result.benchmark for result in self.results):
+            runs = [result for result in self.results if result.benchmark == name and (result.avg_busbw or 0) > 0]
+            unbound, bound = ([run for run in runs if run.bound is side] for side in (False, True))
+            if pairs := min(len(unbound), len(bound)):
+                found.append(BoundBesideUnbound(name, unbound[:pairs], bound[:pairs]))
+        return found
+
+    def add(self, results: list[Result]) -> None:
+        self.results += results
+        for result in results:
+            self.findings += result.findings(self.min_busbw)
+            self.warnings += result.warnings()
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.exit_code,
+            "exit_code": self.exit_code,
+            "results": [result.as_json() for result in self.results],
+            "comparisons": [
+                {"benchmark": each.benchmark, "pairs": len(each.bound), **each.ratio.as_json()}
+                for each in self.comparisons
+            ],
+            "findings": notices_json(self.findings),
+            "warnings": notices_json(self.warnings),
+        }
+
+
+def read_logs(paths: Sequence[str], min_busbw: float | None) -> Outcome:
+    outcome = Outcome(min_busbw)
+    for log in map(LogStream, paths):
+        parser = OutputParser(log.name)
+        for line in log.lines():
+            parser.feed(line)
+        if not parser.results:
+            if log.damage:
+                raise InputError(*log.damage.args)
+            cause = f"{log.name} holds no results of nccl-tests"
+            no_results = InputError("no-results", cause, "give the standard output of mpirun or of the launcher pod")
+            raise empty_log(log.name) if log.is_empty else no_results
+        outcome.add(parser.results)
+        outcome.findings += [log.damage] if log.damage else []
+    return outcome
+
+
+def run_steps(steps: Sequence[Step], min_busbw: float | None, echo: Callable[[str], None]) -> Outcome:
+    """`echo` gets each line of output as it comes. The first run that fails is the last."""
+    outcome = Outcome(min_busbw)
+    any_bound = any(step.bound for step in steps)
+    results_needed = min_busbw is not None or len({step.bound for step in steps}) > 1
+    try:
+        with stop_signals_interrupt():
+            for number, step in enumerate(steps, 1):
+                name = Result(os.path.basename(step.benchmark), step.bound if any_bound else None)
+                echo(f"{STEP_LINE}{number}/{len(steps)}: {name.label}")
+                _run_step(step, name, outcome, results_needed, echo)
+                if outcome.stopped_with:
+                    break
+    except KeyboardInterrupt:
+        outcome.stopped_with = EXIT_INTERRUPTED
+        outcome.findings.append(Notice("interrupted", "the benchmarks were interrupted", "run the rest again"))
+    return outcome
+
+
+def _run_step(step: Step, name: Result, outcome: Outcome, results_needed: bool, echo: Callable[[str], None]) -> None:
+    parser, job = OutputParser(name.benchmark, name.bound), JobRanks()
+    with started(step.command, os.environ, subprocess.PIPE) as process:
+        assert process.stdout
+        while raw := process.stdout.readline(MIB):
+            line = COLOUR_CODE.sub("", raw.decode(errors="replace")).rstrip("\r\n")
+            echo(line)
+            parser.feed(line)
+            job.read(line)
+        outcome.stopped_with = exit_code(process)
+    if step.bound and not outcome.stopped_with and (fault := binding_fault(job, True)):
+        outcome.findings.append(Notice("not-bound", f"{name.label} {fault}", "see the ranks' warnings in its output"))
+        for result in parser.results:
+            result.bound = None  # It must not enter a comparison.
+    outcome.add(parser.results)
+    if outcome.stopped_with:
+        cause = f"mpirun exited with {outcome.stopped_with} in {name.label}"
+        outcome.findings.append(Notice("run-failed", cause, "see its output"))
+    elif not parser.results:
+        nothing = Notice("no-results", f"{name.label} printed no results", "check that it is one of nccl-tests")
+        (outcome.findings if results_needed else outcome.warnings).append(nothing)
+    elif 0 < (ranks := parser.results[0].ranks) < (step.processes or 0):
+        cause = f"{name.label} joined {ranks} of {step.processes} processes, so it did not test the fabric"
+        outcome.findings.append(Notice("ranks-apart", cause, "build nccl-tests with MPI=1, against this mpirun"))

@@ -1,0 +1,143 @@
+import gzip
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nemo_numa._nccl_test import parser
+from nemo_numa._nccl_test.environment import extra_variables
+from tests.evidence.support import command
+from tests.evidence.test_fuzz import damaged
+from tests.nccl_test.standin_perf import table
+from tests.support.cli import assert_one_clear_line
+
+LOG = table("all_reduce_perf", 2, 100)
+DEBUG = "10-0-0-7:41:52 [0] NCCL INFO Channel 00 : 0 1 2 3 4 5 6 7\n"
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    path = tmp_path_factory.mktemp("logs") / "run.log"
+
+    def run(text, *flags):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return command("nccl-test", "--json", *flags, "--from-log", path)
+
+    return run
+
+
+def prefixed(prefix, text=LOG):
+    return "".join(f"{prefix}{line}\n" for line in text.splitlines())
+
+
+def test_every_public_log_parses_and_agrees_with_its_own_average(shared_data):
+    logs = sorted((shared_data / "nccl-tests").iterdir())
+    result = command("nccl-test", "--json", "--from-log", *logs)
+    assert result.returncode == 0 and len(result.json["results"]) == len(logs) >= 5
+    for log, parsed in zip(logs, result.json["results"], strict=True):
+        text = log.read_text()
+        assert len(parsed["rows"]) == text.count(" float ")
+        assert parsed["avg_busbw"] == float(re.search(r"Avg bus bandwidth +: (\S+)", text)[1])
+        assert parsed["rows_avg_busbw"] == pytest.approx(parsed["avg_busbw"], abs=0.005)
+
+
+def test_the_values_of_a_row(judge):
+    [result] = judge(LOG).json["results"]
+    half = {"time_us": 20.28, "algbw": 50.5, "busbw": 101.0, "wrong": 0}
+    row = {"size": 2048, "count": 512, "type": "float", "redop": "sum", "out_of_place": half, "in_place": half}
+    assert (result["rows"][1], result["ranks"], result["peak_busbw"]) == (row, 2, 101)
+
+
+FORMS = {
+    "kubectl": prefixed("[pod/x-launcher/main] 2026-01-01T00:00:00.1Z "),
+    "srun": prefixed(" 0: "),
+    "mpirun, flushed in parts": prefixed("[1,0]<stdout>:").replace("  -1", "  -1[1,0]<stdout>:"),
+    "colour": prefixed("\x1b[1m"),
+    "json": "\n".join(json.dumps({"log": f"{line}\n"}) for line in LOG.splitlines()),
+    "utf-16": LOG.replace("\n", "\r\n").encode("utf-16"),
+    "gzip": gzip.compress(LOG.encode()),
+    "long lines": "1 " * 1_000_000 + "\n" + "x" * 1_000_000 + " NCCL \n" + LOG,
+    "debug lines within rows": LOG.replace("  -1", f"  -1{DEBUG}{DEBUG}").replace("       0\n", f"       0{DEBUG}\n"),
+    "debug lines behind srun": prefixed("12: ", LOG.replace("  -1", f"  -1{DEBUG}{DEBUG}")),
+    "timed warnings": LOG.replace("  -1", "  -1\n[2026-01-01 00:00:00] h:1:2 [0] net.cc:9 NCCL WARN 5 6\n"),
+    "timestamps": LOG.replace("#wrong\n", "#wrong timestamp\n").replace("    0\n", "    0  2026-01-01 00:00:00\n"),
+    "cpu time": LOG.replace(" time ", " cputime "),
+    "per iteration": re.sub(r"(\.\d\d       0)", r"\1  1.0  2.0  2.0  3.5", LOG.replace("#wrong", "#wrong a b c d")),
+    "no header": re.sub("#  size.*\n", "", LOG),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_results_are_the_same(judge, form):
+    assert FORMS[form] != LOG and judge(FORMS[form]).json == judge(LOG).json
+
+
+def test_an_old_logs_rounding_error_is_no_wrong_value(judge):
+    old = LOG.replace("root", "").replace("#wrong", "error").replace("      -1", "").replace("       0", "  1e+00")
+    [result] = judge(old).json["results"]
+    assert (result["wrong"], result["rows_avg_busbw"], result["validated"]) == (0, 100, True)
+
+
+def test_several_benchmarks_in_one_log(judge):
+    results = judge(LOG + table("alltoall_perf", 4, 30)).json["results"]
+    expected = [("all_reduce_perf", 2, 100), ("alltoall_perf", 4, 30)]
+    assert [(each["benchmark"], each["ranks"], each["avg_busbw"]) for each in results] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        (table("x", 2, 100, wrong=2_500_000), ["wrong-values"]),
+        (LOG.replace("0 OK", "2 FAILED"), ["wrong-values"]),
+        (LOG[: LOG.index("# Out")], ["incomplete"]),
+        (LOG[: LOG.index("# Out")] + LOG, ["incomplete"]),
+        (LOG[: LOG.index("#  size")] + LOG, ["incomplete"]),
+        (LOG.replace(": 100 ", ": 100 FAILED"), ["low-busbw"]),
+        ("h: Test NCCL failure common.cu:1 'unhandled system error'\n", ["run-failed"]),
+        (LOG + "mpirun noticed that process rank 1 exited on signal 11\n", ["run-failed"]),
+        (gzip.compress(LOG.encode())[:-4], ["damaged-gzip"]),
+    ],
+)
+def test_a_bad_run_fails(judge, text, codes):
+    result = judge(text)
+    assert (result.returncode, result.codes()) == (1, codes)
+
+
+def test_the_pass_mark(judge):
+    assert judge(LOG, "--min-busbw", 100).returncode == 0
+    assert judge(LOG, "--min-busbw", 100.1).codes() == ["low-busbw"]
+
+
+def test_lost_rows_and_unchecked_values_are_pointed_out(judge):
+    assert judge(re.sub(r" +1024 +256.*\n", "", LOG)).codes("warnings") == ["rows-missing"]
+    assert judge(LOG.replace("       0", "     N/A")).codes("warnings") == ["not-validated"]
+
+
+def test_what_holds_no_results_is_refused(judge, monkeypatch):
+    assert_one_clear_line(judge(""), 2, "empty-file")
+    assert_one_clear_line(judge("hello\n"), 2, "no-results")
+    monkeypatch.setattr(parser, "MOST_ROWS", 2)
+    assert_one_clear_line(judge(LOG), 2, "too-many-rows")
+
+
+@settings(max_examples=300)
+@given(damaged(FORMS["debug lines within rows"].encode()))
+def test_a_damaged_log_never_passes_quietly_with_other_figures(judge, data):
+    result = judge(data)
+    if result.returncode == 0 and not result.json["warnings"]:
+        assert all(
+            each["rows_avg_busbw"] == pytest.approx(each["avg_busbw"], abs=0.02) for each in result.json["results"]
+        )
+    assert result.returncode in (0, 1) or "Remedy" in result.stderr
+
+
+@given(
+    st.dictionaries(
+        st.from_regex(r"[A-Z_]{1,5}", fullmatch=True), st.from_regex(r"=?[a-z:^]{1,4}(,[a-z]{1,3}:1)*", fullmatch=True)
+    ),
+    st.sampled_from([" ", ",", ", ", "\n"]),
+)
+def test_extra_variables_come_back_whole(variables, separator):
+    assert extra_variables(separator.join(f"{name}={value}" for name, value in variables.items())) == variables
