@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from nemo_numa._rank import marker, signpost
+from nemo_numa._rank.earlier import marker_fields
 from nemo_numa._rank.tree import Tree
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -19,7 +21,7 @@ class Process:
     name: str
     resident_pages: int
     command: list[str] = field(repr=False)
-    # As it was when the process started its program; later changes don't show. None if we may not read it.
+    # As it was when the process started its program, with what `bind()` posted. None if we may not read it.
     environ: dict[str, str] | None = field(repr=False)
 
 
@@ -73,12 +75,22 @@ def _read_process(pid: int) -> Process | None:
         return None
     try:
         entries = (entry.partition("=") for entry in _read(f"/proc/{pid}/environ").split("\0"))
-        environ = {name: value for name, _, value in entries}
+        environ = {name: value for name, _, value in entries} | _posted_by_bind(pid)
     except GONE:
         return None
     except OSError:
         environ = None
     return Process(pid, int(fields[1]), head.partition("(")[2], int(fields[21]), command.split("\0")[:-1], environ)
+
+
+def _posted_by_bind(pid: int) -> dict[str, str]:
+    try:
+        posted = signpost.read(_read(f"/proc/{pid}/maps"))
+    except OSError:
+        return {}
+    devices = marker_fields(posted).get("devices", "all")
+    narrowed = {} if devices == "all" else {"CUDA_VISIBLE_DEVICES": devices}
+    return {marker.VARIABLE: posted, **narrowed} if posted else {}
 
 
 def _numbers(folder: str) -> list[int]:

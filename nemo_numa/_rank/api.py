@@ -7,6 +7,7 @@ import sys
 import threading
 from typing import Any
 
+from . import marker, signpost
 from .binder import Binder
 from .errors import InputError, Notice, NumaError
 from .idsets import parse_id
@@ -27,6 +28,8 @@ def bind(device: object = None, options: Options | None = None) -> Placement:
     """
     with _one_at_a_time:
         placement = _LateBinder(option_texts(options), {}, _device_index(device)).bind_and_log()
+        if placement.status != "unbound":
+            signpost.post(os.environ[marker.VARIABLE])
     return Placement(**placement.as_json(), status=placement.status)
 
 

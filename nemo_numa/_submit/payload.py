@@ -20,7 +20,7 @@ START = (
     "exec(loader, scope)",
     'scope["start"](parts, arguments, loaded)',
 )
-_SUBMITTER_ONLY = ("api.py", "public.py")
+_ONLY_FOR_BIND = ("api.py", "public.py", "signpost.py")
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def packed_runtime() -> str:
     package = resources.files("nemo_numa")
     parts = [_lean((package / "_submit" / "loader.py").read_bytes())]
     for file in sorted((package / "_rank").iterdir(), key=lambda file: file.name):
-        if file.name.endswith(".py") and file.name not in _SUBMITTER_ONLY:
+        if file.name.endswith(".py") and file.name not in _ONLY_FOR_BIND:
             parts += [file.name.removesuffix(".py").encode(), _lean(file.read_bytes())]
     return base64.b64encode(zlib.compress(b"\0".join(parts), 9)).decode()
 

@@ -15,6 +15,10 @@ def set_policy(mode, node_bits):
     assert libnuma.set_mempolicy(mode, ctypes.byref(ctypes.c_ulong(node_bits)), ctypes.c_ulong(64)) == 0
 
 
+if "bind-to-gpu-0" in sys.argv:
+    import nemo_numa
+
+    nemo_numa.bind(0)
 if "worker" in sys.argv:
     if not (worker := os.fork()):
         time.sleep(600)

@@ -22,6 +22,7 @@ JOB = {
     f"numactl -N1 -m1 python -S {_RANK} policy": ["policy-remote"],
     f"{_BOUND} env python -S {_RANK} no-policy": ["policy-lost"],
     f"python -S {_RANK}": ["rank-outside"],
+    f"python {_RANK} bind-to-gpu-0": [],
     f"NEMO_NUMA_NODES=2,2,2 taskset -c 8-11 python -S {_RANK}": [],  # A node without memory.
 }
 

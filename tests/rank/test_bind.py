@@ -67,6 +67,18 @@ def test_without_a_launcher_the_device_is_named_once(python):
     assert (result.stdout, log_fields(result.stderr)["gpu_pci"]) == ("True\n", "0000:fe:00.0")
 
 
+def test_bind_shows_its_latest_marker_in_proc_and_keeps_no_descriptor(python):
+    code = """
+from nemo_numa._rank import signpost
+before = os.listdir("/proc/self/fd")
+nemo_numa.bind(0)
+nemo_numa.bind(1, nemo_numa.Options(nic_filter="^" + "x" * 500))
+print(os.listdir("/proc/self/fd") == before, end=" ")
+print(signpost.read(open("/proc/self/maps").read()) == os.environ["NEMO_NUMA_BOUND"])
+"""
+    assert python(code, TWO_GPUS).stdout == "True True\n"
+
+
 def test_later_options_are_not_dropped_silently(python):
     result = python("print(nemo_numa.bind() == nemo_numa.bind(options=nemo_numa.Options(memory='preferred')))")
     assert result.stdout == "True\n"

@@ -59,9 +59,9 @@ def test_invalid_values(values):
 
 @given(st.dictionaries(st.sampled_from(list(options.VARIABLES)), st.text() | st.text("0123456789-,/:=.^amlx_")))
 def test_any_text_reaches_the_rank_intact_and_is_read_or_refused(values):
-    flags = option_flags(values)
+    flags = option_flags({}, values)
     assert all(set(flag) <= set("%=:,/._-") | {char for char in flag if char.isalnum()} for flag in flags)
-    assert RunArguments([*flags, "--", "true"]).options == values
+    assert RunArguments([*flags, "--", "true"]).submitted == values
     try:
         assert isinstance(options.resolve(values, {}), options.Settings)
     except NumaError as error:
