@@ -5,8 +5,12 @@ import os
 import pytest
 import yaml
 
+from nemo_numa._cluster import names
+from nemo_numa._cluster.names import POD
 from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import BIN, control_plane
+from tests.cluster.support.gpu_node import running_gpu_node
+from tests.cluster.support.installation import install, mark_ready
 from tests.cluster.support.objects import listing
 from tests.support.paths import require_program
 
@@ -75,3 +79,31 @@ def make_executor(plane, monkeypatch):
     # The client reads KUBECONFIG once, when it is imported.
     monkeypatch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(plane.kubeconfig))
     return functools.partial(nemo_run.KubeflowExecutor, image="example.com/train:1", gpus_per_node=4)
+
+
+@pytest.fixture(scope="module")
+def _shared_gpu_node(_shared_plane, tmp_path_factory):
+    with running_gpu_node(_shared_plane, tmp_path_factory.mktemp("gpu-node")) as gpu_node:
+        yield gpu_node
+
+
+@pytest.fixture
+def cluster(plane, _shared_gpu_node):
+    """Installs a scheduler, publishes a topology, and returns the stand-in node."""
+
+    def set_up(topology):
+        scheduler = names.Scheduler.NUMA if topology["kind"] == names.NRT.name else names.Scheduler.VOLCANO
+        _shared_gpu_node.reset()
+        _shared_gpu_node.register()
+        install(scheduler=scheduler.value)
+        mark_ready(plane)
+        plane.await_crd(scheduler.topology_kind)
+        home = scheduler.default_namespace
+        spec = {"nodeName": "n1", "containers": [{"name": "scheduler", "image": "a"}]}
+        labels = {"component": "scheduler", "app": "volcano-scheduler"}
+        account = names.SERVICE_ACCOUNT.new("default", home, labels={})
+        plane.create(topology, account, POD.new("scheduler", home, labels=labels, spec=spec))
+        plane.set_status(POD, "scheduler", home, phase="Running")
+        return _shared_gpu_node
+
+    return set_up

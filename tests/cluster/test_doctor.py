@@ -47,6 +47,7 @@ def test_volcano_is_found_and_its_plugin_must_be_on(plane):
     install(scheduler="volcano")
     mark_ready(plane)
     plane.await_crd(names.NUMATOPOLOGY)
+    plane.serve(names.NRT)
     plane.create(node(), numatopology())
     checks = doctor()
     assert (with_status(checks, "FAIL"), with_status(checks, "WARN")) == (set(), {"zone-gpus"})

@@ -35,7 +35,8 @@ SAVED = {
     "documents": "---\n# saved\n---\n" + yaml.safe_dump_all(reversed(OBJECTS)) + "---\n",
     "flow style": yaml.safe_dump(listing(*OBJECTS), default_flow_style=True),
     "repeated objects": yaml.safe_dump_all(OBJECTS * 2),
-    "other kinds": yaml.safe_dump_all([*OBJECTS, pod(container()), {"kind": "Service"}]),
+    "other kinds": yaml.safe_dump_all([*OBJECTS, pod(container())]),
+    "markdown": f"```yaml\n{AS_YAML}```\n",
     "bom": AS_YAML.encode("utf-8-sig"),
     "utf-16 crlf": AS_YAML.replace("\n", "\r\n").encode("utf-16"),
     "colours": AS_YAML.replace("kind", "\x1b[33mkind\x1b[0m"),
@@ -107,13 +108,25 @@ def test_topologies_without_nodes(fit):
     assert "gone" in stale["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "word"),
+    [
+        ("kind: Node\n", "kind: node\n", "kind 'node'"),
+        ("single-numa", "one", "counts as none"),
+        ("node-0", "n0", "ignored"),
+    ],
+)
+def test_what_the_scheduler_would_pass_over_gets_a_warning(tmp_path, right, wrong, word):
+    assert word in fit_files(tmp_path, nodes_text=AS_YAML.replace(right, wrong, 1)).json["warnings"][-1]
+
+
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 60))
 BAD_PODS = {
     "empty": ("\n", "empty-file"),
     "binary": (b"\x7fELF\0\0\1\2\3", "binary-file"),
     "table": ("NAME STATUS\nn1 Ready\n", "not-kubernetes"),
-    "cut json": ('{"kind": "Pod", "spec": {', "malformed-file"),
+    "cut json": ('{"kind": "Pod", "spec": {', "not valid JSON"),
     "tabs": ("kind: Pod\nspec:\n\tcontainers: []\n", "line 3"),
     "no separator": (POD + POD, "is repeated"),
     "python tag": ("kind: !!python/object/apply:os.getpid []", "malformed-file"),

@@ -9,45 +9,16 @@ from nemo_numa._cluster import names
 from nemo_numa._cluster.doctor.findings import Finding, Status
 from nemo_numa._cluster.model.fields import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
-from nemo_numa._cluster.names import NAMESPACE, POD
+from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import sight
 from nemo_numa._cluster.verify.evidence import Evidence
 from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import eventually
-from tests.cluster.support.gpu_node import container_state, running_gpu_node
-from tests.cluster.support.installation import install, mark_ready
+from tests.cluster.support.gpu_node import container_state
 from tests.cluster.support.objects import node, nrt, numatopology
 from tests.support.cli import assert_one_clear_line
 
 STEPS = ("probe", "aligned-job", "spanning-job", "scheduler-log")
-
-
-@pytest.fixture(scope="module")
-def _shared_gpu_node(_shared_plane, tmp_path_factory):
-    with running_gpu_node(_shared_plane, tmp_path_factory.mktemp("gpu-node")) as gpu_node:
-        yield gpu_node
-
-
-@pytest.fixture
-def cluster(plane, _shared_gpu_node):
-    """Installs a scheduler, publishes a topology, and returns the stand-in node."""
-
-    def set_up(topology):
-        scheduler = names.Scheduler.NUMA if topology["kind"] == names.NRT.name else names.Scheduler.VOLCANO
-        _shared_gpu_node.reset()
-        _shared_gpu_node.register()
-        install(scheduler=scheduler.value)
-        mark_ready(plane)
-        plane.await_crd(scheduler.topology_kind)
-        home = scheduler.default_namespace
-        spec = {"nodeName": "n1", "containers": [{"name": "scheduler", "image": "a"}]}
-        labels = {"component": "scheduler", "app": "volcano-scheduler"}
-        account = names.SERVICE_ACCOUNT.new("default", home, labels={})
-        plane.create(topology, account, POD.new("scheduler", home, labels=labels, spec=spec))
-        plane.set_status(POD, "scheduler", home, phase="Running")
-        return _shared_gpu_node
-
-    return set_up
 
 
 def live_workspaces(plane):

@@ -35,7 +35,10 @@ def _attempt(check: str, run: Callable[[], Finding]) -> Finding:
 
 
 def installed_scheduler(cluster: Cluster) -> Scheduler:
-    return next((one for one in Scheduler if cluster.serves(one.topology_kind)), Scheduler.NUMA)
+    """A CRD alone says little where both are there: other tools install them too."""
+    served = [one for one in Scheduler if cluster.serves(one.topology_kind)]
+    in_use = (one for one in served if any(cluster.list(one.topology_kind)))
+    return next(in_use, served[0] if served else Scheduler.NUMA)
 
 
 def examine(cluster: Cluster, target: Target, scheduler: Scheduler) -> Examination:

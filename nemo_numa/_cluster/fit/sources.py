@@ -109,7 +109,12 @@ def workload_from_objects(
 ) -> Workload:
     workloads = list(filter(_is_workload, objects))
     if not workloads:
-        raise InputError("no-pod", f"{origin} holds no Pod or TrainJob", "give one, or --gpus, --cpu and --memory")
+        kinds = some_names(sorted({repr(kind_name(found)[:40]) for found in objects})) or "none"
+        raise InputError(
+            "no-pod",
+            f"{origin} holds no Pod or TrainJob (its kinds: {kinds})",
+            "give one, or --gpus, --cpu and --memory",
+        )
     if len(workloads) > 1:
         names = some_names([f"{kind_name(found)} {object_name(found)}" for found in workloads])
         raise InputError("several-pods", f"{origin} holds {names}", "keep one of them in the file")

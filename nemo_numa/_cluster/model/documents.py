@@ -19,6 +19,7 @@ MAX_YAML_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
 _SPACE = re.compile(r"\s*")
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -120,9 +121,13 @@ def _documents(text: str, source: str) -> list[Any]:
     except RecursionError:
         raise _too_complex(source, "is nested too deeply") from None
     except ValueError as error:
-        if len(text) > MIB:
-            raise _malformed(source, f"not valid JSON ({error})") from None
-    return _yaml_documents(text, source)  # YAML's flow style starts like JSON.
+        not_json = _malformed(source, f"not valid JSON ({error})")
+    if len(text) > MIB:
+        raise not_json
+    try:
+        return _yaml_documents(text, source)  # YAML's flow style starts like JSON.
+    except InputError as error:
+        raise (not_json if error.code == not_json.code else error) from None
 
 
 def _flatten(document: Any, source: str) -> Iterator[Field]:
@@ -144,7 +149,10 @@ def _flatten(document: Any, source: str) -> Iterator[Field]:
 
 
 def parse_objects(text: str, source: str) -> list[Field]:
-    documents = _documents(COLOUR_CODE.sub("", text), source)
+    text = COLOUR_CODE.sub("", text)
+    if text.lstrip().startswith("```"):  # Pasted from Markdown.
+        text = _FENCE.sub("", text)
+    documents = _documents(text, source)
     return [found for document in documents for found in _flatten(document, source)]
 
 

@@ -8,8 +8,21 @@ from nemo_numa._cluster.model.constraints import Taint
 from nemo_numa._cluster.model.fields import Field, kind_name, object_name
 from nemo_numa._cluster.model.quantity import ONE, Amounts
 from nemo_numa._cluster.model.topology import Topology, read_node_resource_topology, read_numatopology
-from nemo_numa._cluster.names import GPU, NODE, NRT, Kind, Scheduler, some_names
+from nemo_numa._cluster.names import (
+    CLUSTER_RUNTIME,
+    GPU,
+    NAMESPACED_RUNTIME,
+    NODE,
+    NRT,
+    NUMATOPOLOGY,
+    POD,
+    TRAIN_JOB,
+    Kind,
+    Scheduler,
+    some_names,
+)
 
+_KNOWN_KINDS = {kind.name for kind in (NODE, NRT, NUMATOPOLOGY, POD, TRAIN_JOB, CLUSTER_RUNTIME, NAMESPACED_RUNTIME)}
 # These mirror the Ready condition and the cordon, which are read directly.
 _MIRROR_TAINTS = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")}
 
@@ -73,21 +86,26 @@ def _by_name(objects: list[Field], kind: Kind) -> dict[str, Field]:
     return found
 
 
+def _warnings(objects: list[Field], kind: Kind, nodes: dict[str, Field], topologies: dict[str, Topology]) -> list[str]:
+    warnings = []
+    if not nodes:
+        warnings.append("there are no Node objects, so each node has just what its zones list")
+    elif not topologies:
+        warnings.append(f"there are no {kind.name} objects; `kubectl get nodes,{kind.plural}` lists both kinds")
+    elif orphans := sorted(topologies.keys() - nodes.keys()):
+        warnings.append(f"left out, as a {kind.name} without a Node: {some_names(orphans)}")
+    if strangers := sorted({repr(kind_name(found)[:40]) for found in objects if kind_name(found) not in _KNOWN_KINDS}):
+        warnings.append(f"left out: objects of the kind {some_names(strangers)}")
+    for oddity in sorted({oddity for topology in topologies.values() for oddity in topology.oddities}):
+        warnings.append(f"{some_names([name for name, one in topologies.items() if oddity in one.oddities])}: {oddity}")
+    return warnings
+
+
 def read_inventory(objects: list[Field], scheduler: Scheduler) -> Inventory:
     kind = scheduler.topology_kind
     read = read_node_resource_topology if kind is NRT else read_numatopology
-    topologies = {name: read(found) for name, found in _by_name(objects, kind).items()}
+    topologies = {name: read(found) for name, found in sorted(_by_name(objects, kind).items())}
     nodes = _by_name(objects, NODE)
-    if not nodes:
-        from_zones = [Node(name, topologies[name].allocatable, topologies[name]) for name in sorted(topologies)]
-        return Inventory(
-            scheduler, from_zones, ["there are no Node objects, so each node has just what its zones list"]
-        )
-    warnings = []
-    if not topologies:
-        warnings.append(f"there are no {kind.name} objects; `kubectl get nodes,{kind.plural}` lists both kinds")
-    if orphans := sorted(topologies.keys() - nodes.keys()):
-        warnings.append(f"left out, as a {kind.name} without a Node: {some_names(orphans)}")
-    return Inventory(
-        scheduler, [_read_node(name, nodes[name], topologies.get(name)) for name in sorted(nodes)], warnings
-    )
+    joined = [_read_node(name, nodes[name], topologies.get(name)) for name in sorted(nodes)]
+    from_zones = (Node(name, topology.allocatable, topology) for name, topology in topologies.items())
+    return Inventory(scheduler, joined or list(from_zones), _warnings(objects, kind, nodes, topologies))

@@ -14,7 +14,7 @@ from nemo_numa._rank.idsets import parse_list
 
 MAX_ZONES = 64  # The width of the kubelet's bit mask.
 _ZONE_NAME = re.compile(r"node-(\d{1,4})", re.ASCII)
-_OLD_POLICIES = {
+_OLD_POLICIES = {"None": (Policy.NONE, "container")} | {
     f"{name}{suffix}": (policy, scope)
     for name, policy in (
         ("SingleNUMANode", Policy.SINGLE_NUMA_NODE),
@@ -24,6 +24,7 @@ _OLD_POLICIES = {
     for suffix, scope in (("ContainerLevel", "container"), ("PodLevel", "pod"))
 }
 _POLICIES = {policy.value: policy for policy in Policy}
+_NO_POLICY = "no known kubelet policy is stated, which counts as none"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Topology:
     scope: str
     zones: tuple[Zone, ...]  # By id.
     static_cpus: bool  # Whether the kubelet hands out exclusive CPUs.
+    oddities: tuple[str, ...] = ()  # What the scheduler passes over in silence.
 
     @cached_property
     def allocatable(self) -> Amounts:
@@ -65,6 +67,10 @@ class Topology:
         return replace(self, zones=tuple(Zone(z.id, z.capacity, z.allocatable, z.allocatable) for z in self.zones))
 
 
+def _by_id(zones: dict[int, Zone]) -> tuple[Zone, ...]:
+    return tuple(zone for _, zone in sorted(zones.items()))
+
+
 def _read_zone(zone_id: int, zone: Field) -> Zone:
     capacity, allocatable, free = {}, {}, {}
     for resource in zone["resources"].elements():
@@ -78,7 +84,7 @@ def _read_zone(zone_id: int, zone: Field) -> Zone:
 
 def read_node_resource_topology(found: Field) -> Topology:
     old_names = [name.text() for name in found["topologyPolicies"].elements()]
-    policy, scope = _OLD_POLICIES.get(old_names[0] if old_names else "", (Policy.NONE, "container"))
+    policy, scope = _OLD_POLICIES.get(old_names[0] if old_names else "", (None, "container"))
     for attribute in found["attributes"].elements():
         name, value = attribute["name"].text(), attribute["value"].text()
         if name == "topologyManagerPolicy":
@@ -93,7 +99,10 @@ def read_node_resource_topology(found: Field) -> Topology:
                 raise zone["name"].invalid(f"repeats the zone {match[0]}")
             zones[zone_id] = _read_zone(zone_id, zone)
     static_cpus = any(zone.allocatable.get("cpu") for zone in zones.values())
-    return Topology(policy, scope, tuple(zone for _, zone in sorted(zones.items())), static_cpus)
+    oddities = [] if policy else [_NO_POLICY]
+    if len(zones) < len(found["zones"].elements()):
+        oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
+    return Topology(policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities))
 
 
 def _free_ids(listed: Field) -> frozenset[int]:
@@ -131,6 +140,6 @@ def read_numatopology(found: Field) -> Topology:
         for zone_id in counts[0]:
             zone = zones[zone_id]
             zone.capacity[name], zone.allocatable[name], zone.free[name] = (count[zone_id] * ONE for count in counts)
-    policy = _POLICIES.get(spec["policies"]["TopologyManagerPolicy"].text(), Policy.NONE)
+    policy = _POLICIES.get(spec["policies"]["TopologyManagerPolicy"].text())
     static_cpus = spec["policies"]["CPUManagerPolicy"].text() == "static"
-    return Topology(policy, "container", tuple(zone for _, zone in sorted(zones.items())), static_cpus)
+    return Topology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, () if policy else (_NO_POLICY,))

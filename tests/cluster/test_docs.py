@@ -1,0 +1,68 @@
+"""The Kubernetes pages name all that there is, and their examples run."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from nemo_numa._cluster.names import TRAIN_JOB
+from tests.cluster.support.command import cluster_command
+from tests.cluster.support.installation import CHART_FLAGS
+from tests.cluster.support.objects import container, node, nrt, pod, runtime
+from tests.support.paths import ROOT
+
+REFERENCE = (ROOT / "docs" / "kubernetes-reference.md").read_text()
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("command", ["render", "install", "uninstall", "doctor", "fit", "verify"])
+def test_help_has_an_example_and_the_reference_has_every_option(command):
+    text = cluster_command(command, "--help").stdout
+    assert re.search(rf"Example:\n +nemo-numa cluster {command}\b", text)
+    options = re.findall(r"^  (?:-\w, )?(--[a-z-]+)", text, re.MULTILINE)
+    assert "--json" in options
+    assert [option for option in options if f"`{option}`" not in REFERENCE] == []
+
+
+def test_the_reference_has_every_error_code():
+    sources = [*(ROOT / "nemo_numa" / "_cluster").rglob("*.py"), *(ROOT / "nemo_numa" / "_cli").glob("cluster*.py")]
+    codes = {code for path in sources for code in re.findall(r'(?:Error|cls)\(\s*"([a-z-]+)",', path.read_text())}
+    first_cells = [line.split("|")[1] for line in REFERENCE.partition("## Error codes")[2].splitlines() if "|" in line]
+    assert set(re.findall(r"`([a-z-]+)`", "".join(first_cells))) == codes
+
+
+def test_the_reference_has_fits_json_keys(fit):
+    report = fit(pod(container(gpus=1)), node(), nrt()).json
+    assert [key for key in (*report, *report["nodes"][0]) if f"`{key}`" not in REFERENCE] == []
+
+
+def test_the_python_example(plane, make_executor):
+    plane.serve(TRAIN_JOB)
+    plane.create(runtime())
+    cluster_command("install", "--yes", "--runtime-only", "--runtime", "torch-distributed")
+    scope = {"executor": make_executor()}
+    (example,) = examples("kubernetes.md", "python")
+    exec(example, scope)
+    assert scope["report"].ok
+    assert scope["executor"].runtime_ref == "torch-distributed-numa-scheduler"
+
+
+def test_the_commands(plane, cluster, tmp_path, monkeypatch):
+    cluster(nrt())
+    plane.create(runtime())
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pod.yaml").write_text(json.dumps(pod(container(gpus=4))))
+    pages = ("kubernetes-fit.md", "kubernetes-reference.md", "kubernetes.md")
+    lines = "".join(block for page in pages for block in examples(page, "sh")).replace("\\\n", "").splitlines()
+    assert len(lines) > 10
+    for program, *words in map(shlex.split, lines):
+        if program == "kubectl":
+            (tmp_path / words[-1]).write_text(plane.kubectl(*words[:-2]))
+            continue
+        charts = CHART_FLAGS["numa-scheduler"] if words[1] == "install" else ()  # The upstream ones need a network.
+        result = cluster_command(*words[1:], *charts, stdin="y\n")
+        assert result.returncode == 0, (words, result.stdout, result.stderr)
