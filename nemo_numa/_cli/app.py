@@ -36,7 +36,17 @@ def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
     app.callback()(_program)
     for command in commands:
         importlib.import_module(f"nemo_numa._cli.{command.replace('-', '_')}").register(app)
+    _give_whole_summaries(app)
     return app
+
+
+def _give_whole_summaries(app: typer.Typer) -> None:
+    """List each command with the first line of its help, which typer would cut short."""
+    for command in app.registered_commands:
+        command.short_help = (command.help or command.callback.__doc__ or "").strip().partition("\n")[0]
+    for group in app.registered_groups:
+        if group.typer_instance:
+            _give_whole_summaries(group.typer_instance)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

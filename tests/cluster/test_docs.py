@@ -10,13 +10,10 @@ from nemo_numa._cluster.names import TRAIN_JOB
 from tests.cluster.support.command import cluster_command
 from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import container, node, nrt, pod, runtime
+from tests.support.docs import examples
 from tests.support.paths import ROOT
 
 REFERENCE = (ROOT / "docs" / "kubernetes-reference.md").read_text()
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("command", ["render", "install", "uninstall", "doctor", "fit", "verify"])

@@ -3,13 +3,9 @@
 import contextlib
 import io
 import json
-import os
-import re
 import subprocess
-import sys
 
 from nemo_numa._cli.app import main
-from tests.support.paths import ROOT
 
 
 class Answer(subprocess.CompletedProcess):
@@ -65,16 +61,3 @@ def megatron_lines(times):
 def write(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines))
     return path
-
-
-def run_examples(page, folder, env=None):
-    """Run each bash block of a docs page in `folder`, whose programs come first on PATH. Returns how many ran."""
-    path = f"{folder}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    write(folder / "nemo-numa", ["#!/bin/sh", f'exec "{sys.executable}" -m nemo_numa "$@"']).chmod(0o755)
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), **(env or {})}
-    blocks = re.findall(r"^```bash\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    for block in blocks:
-        bash = ["bash", "-eo", "pipefail", "-c", block]
-        result = subprocess.run(bash, cwd=folder, env=environment, capture_output=True, text=True, timeout=200)
-        assert result.returncode == 0, block + result.stdout + result.stderr
-    return len(blocks)

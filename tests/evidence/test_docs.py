@@ -1,16 +1,12 @@
 import os
-import re
 import subprocess
 import sys
 
-import pytest
-
-from tests.evidence.support import command, job_lines, megatron_lines, run_examples, write
-from tests.support.paths import ROOT
+from tests.evidence.support import job_lines, megatron_lines, write
+from tests.support.docs import run_examples
 from tests.support.standins import torchrun_env
 
 KUBECTL = 'if [ "$1" = logs ]; then exec cat logs/job.log; fi; shift 3; exec "$@" "$PID"'
-PAGES = ["is-it-bound.md", "what-did-it-gain.md", "is-the-fabric-healthy.md"]
 
 
 def test_is_it_bound(tmp_path):
@@ -28,18 +24,6 @@ def test_what_did_it_gain(tmp_path):
     steps = "\n".join(megatron_lines([100] * 8))
     write(tmp_path / "launch.py", ["import nemo_numa", "nemo_numa.bind()", f"print({steps!r})"])
     assert run_examples("what-did-it-gain.md", tmp_path, {"NEMO_NUMA_NODES": "0"}) == 3
-
-
-def test_every_code_is_documented():
-    files = [*(ROOT / "nemo_numa/_evidence").glob("*.py"), *(ROOT / "nemo_numa/_nccl_test").glob("*.py")]
-    codes = {code for file in files for code in re.findall(r'(?:Notice|Error)\(\s*"([a-z-]+)",', file.read_text())}
-    docs = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
-    assert len(codes) > 30 and [code for code in codes if f"`{code}`" not in docs] == []
-
-
-@pytest.mark.parametrize("name", ["audit", "report", "compare", "bench", "nccl-test"])
-def test_help_gives_an_example(name):
-    assert re.search(rf"Examples?:\n.*nemo-numa {name}", command(name, "--help").stdout)
 
 
 def test_the_commands_load_nothing_heavy():

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.evidence.support import command, run_examples, write
+from tests.evidence.support import command, write
+from tests.support.docs import run_examples
 from tests.support.paths import require_program, unavailable
 
 pytestmark = pytest.mark.slow

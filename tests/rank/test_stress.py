@@ -13,7 +13,15 @@ import pytest
 
 from nemo_numa._submit.payload import carried_command
 from tests.support.paths import TOOLS, require_program
-from tests.support.standins import WHERE, assert_refused, fake_gpus, log_fields, torchrun_env, write_preamble
+from tests.support.standins import (
+    WHERE,
+    assert_refused,
+    fake_gpus,
+    log_fields,
+    on_loopback,
+    torchrun_env,
+    write_preamble,
+)
 
 ON_NODE_0 = {"NEMO_NUMA_NODES": "0"}
 
@@ -67,10 +75,8 @@ sys.exit(os.environ["TORCHELASTIC_RESTART_COUNT"] < os.environ["TORCHELASTIC_MAX
 """)
     gpus = ["00ff:01:00.0", "00ff:02:00.0"]
     env = {"FAKE_GPUS": fake_gpus(gpus), "NEMO_NUMA_NODES": ",".join(f"{gpu}=0" for gpu in gpus)}
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = execute(
-        ["torchrun", *rendezvous, "--nproc-per-node=2", flag, "-m", "nemo_numa.run", "--", "train.py"], env
-    )
+    torchrun = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", flag]
+    result = execute(on_loopback(tmp_path, *torchrun, "-m", "nemo_numa.run", "--", "train.py"), env)
     assert result.returncode == 0, result.stderr
     lines = [log_fields(line) for line in result.stderr.splitlines() if line.startswith("[nemo_numa]")]
     assert sorted((line["restart"], line["local_rank"], line["gpu_pci"]) for line in lines) == [

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from tests.support.standins import SOURCES
+from tests.support.standins import SOURCES, on_loopback
 
 KUBECONFIG = {
     "clusters": [{"name": "none", "cluster": {"server": "http://127.0.0.1:1"}}],
@@ -77,7 +77,7 @@ class Jobs:
         request = job._dryrun_info.request
         if kind == "LocalExecutor":
             [[replica]] = request.role_params.values()
-            return replica.args, replica.env
+            return on_loopback(self.folder, *replica.args), replica.env
         if kind == "DockerExecutor":
             engine = mock.Mock()
             request.containers[0].run(client=engine, id="job")

@@ -10,6 +10,7 @@ import sysconfig
 import pytest
 
 from tests.support.paths import ROOT, TOOLS, unavailable
+from tests.support.standins import on_loopback
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +59,9 @@ def test_installed_outside_the_checkout_it_runs_the_same_job(source, tmp_path):
     (venv / "bin/torchrun").chmod(0o755)
     assert (site / "nemo_numa/py.typed").exists()
     assert str(site) in output_of(python, "-c", "import nemo_numa; print(nemo_numa.__file__)", cwd=tmp_path)
-    output = output_of(python, shutil.copytree(ROOT / "recipes", tmp_path / "recipes") / "local.py", cwd=tmp_path)
+    output = output_of(
+        *on_loopback(tmp_path, python, shutil.copytree(ROOT / "recipes", tmp_path / "recipes") / "local.py")
+    )
     assert sorted(re.findall(r"\[nemo_numa\] .* rank=(\d) .* status=bound", output)) == ["0", "1"]
     assert output.count("memory policy bind:") == 2
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]

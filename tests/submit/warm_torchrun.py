@@ -12,7 +12,7 @@ import sys
 def call(path, arguments):
     # The fault-tolerant launcher is torchrun with some options more, and needs GPUs.
     arguments = [argument for argument in arguments if argument != "--ignore-missing-fault-tol-cfg"]
-    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
+    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net", "mnt")]
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
         server.connect(path)
         socket.send_fds(server, [marshal.dumps((arguments, dict(os.environ), os.getcwd()))], [0, 1, 2, *namespaces])
@@ -33,7 +33,7 @@ def serve(path):
     while (client := listener.accept()[0]) and os.fork():
         client.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    message, descriptors, _, _ = socket.recv_fds(client, 1 << 20, 5)
+    message, descriptors, _, _ = socket.recv_fds(client, 1 << 20, 6)
     arguments, environment, folder = marshal.loads(message)
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number) if number < 3 else ctypes.CDLL(None).setns(descriptor, 0)

@@ -8,6 +8,7 @@ from pathlib import Path
 from nemo_numa._rank.pci import address_numbers
 from nemo_numa._submit import preamble
 from nemo_numa._submit.payload import option_flags
+from tests.support.paths import require_program
 
 SOURCES = Path(__file__).resolve().parents[1] / "standins"
 WHERE = SOURCES / "where.py"
@@ -51,6 +52,12 @@ def write_preamble(path, words, python=True, **options):
     path.write_text("#!/usr/bin/bash\n" + preamble.render(option_flags(options), preamble.Target(words, python)))
     path.chmod(0o755)
     return path
+
+
+def on_loopback(folder, *command):
+    """`command` in `folder`, with no network but its own loopback. Launchers listen on every address."""
+    require_program("bwrap")
+    return list(map(str, [SOURCES / "container", "", folder, *command]))
 
 
 def torchrun_env(local_rank, local_size, first_rank=0):
