@@ -22,6 +22,7 @@ from nemo_numa._rank.tree import Tree
 _TRIALS_AT_ONCE = 16
 _START_UP_SECONDS = 60
 _PINS_THREADS = "makes OpenMP pin the main thread to one core when torch is imported, and workers inherit that"
+_ONE_CPU = ("few-cpus", "the rank and its data loaders have one CPU", "request or list more CPUs")
 # Variable, the values that are harmless, and what any other does.
 _HAZARDS = (
     ("OMP_PROC_BIND", ("", "false"), _PINS_THREADS),
@@ -99,6 +100,8 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
         placements.append(RankPlacement(rank, numa=outcome["placement"]["numa"], nics=nics))
         for notice in outcome["notices"]:
             result.add("warning", tuple(notice), rank)
+        if outcome["placement"]["cpus"].isdecimal() and all(code != "few-cpus" for code, *_ in outcome["notices"]):
+            result.add("warning", _ONE_CPU, rank)
     advice, result.rejected_ports = nic_advice(planner, placements)
     for notice in [*advice, *hazards]:
         result.add("warning", notice.args)

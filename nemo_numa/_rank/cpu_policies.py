@@ -38,7 +38,7 @@ def take_share(machine: Machine, policy: str, available: frozenset[int], share: 
     takers = share.peers if len(groups) >= share.peers else max(share.ranks, share.position + 1)
     each, extra = divmod(len(groups), takers)
     if not each:
-        cause = f"cpus={policy} needs a core for each of {takers} GPUs on one node, and {len(groups)} are allowed"
+        cause = f"cpus={policy} needs a core for each of {takers} ranks on one node, and {len(groups)} are allowed"
         raise NumaError("too-few-cores", cause, "request more CPUs, stop the launcher's own binding, or use cpus=node")
     start = share.position * each + min(share.position, extra)
     return frozenset().union(*groups[start : start + each + (share.position < extra)])

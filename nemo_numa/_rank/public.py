@@ -62,5 +62,8 @@ def _text(name: str, value: object) -> str:
     if isinstance(value, Mapping):
         return ",".join(f"{address}={node}" for address, node in value.items())
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return ("/" if name == "cpus" else ",").join(map(str, value))
+        if name != "cpus":
+            return ",".join(map(str, value))
+        # [0, 1] could mean one rank's CPUs, or one CPU for each of two ranks.
+        return "/".join(value) if all(isinstance(entry, str) for entry in value) else repr(value)
     return "".join(str(value).split()) if "," in str(value) else str(value).strip()

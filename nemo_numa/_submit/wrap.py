@@ -68,6 +68,8 @@ def wrap_task(
 
 def _environments(task: Any, executor: Any) -> list[dict[str, Any]]:
     """Where the flag and the options may be set, the strongest first."""
+    if executor is not None and not hasattr(executor, "env_vars"):  # A flag in it would go unseen.
+        raise InputError("bad-task", f"the executor is a {type(executor).__name__}", "pass one of NeMo-Run's executors")
     script_env = task.env if dataclasses.is_dataclass(task) and hasattr(task, "env") else None
     return [script_env or {}, getattr(executor, "env_vars", None) or {}, dict(os.environ)]
 

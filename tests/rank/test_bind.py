@@ -128,5 +128,12 @@ def test_check_explains_the_nics(execute, tmp_path):
     assert "its state is DOWN" in result.stdout and "--nic spread" in result.stdout
 
 
+@pytest.mark.parametrize("policy", ["node", "none"])
+def test_check_warns_once_of_a_rank_with_one_cpu(execute, policy):
+    check = [sys.executable, "-m", "nemo_numa.check", "--json", "--cpus", policy]
+    result = execute(["taskset", "-c", str(min(os.sched_getaffinity(0))), *check])
+    assert [finding["code"] for finding in json.loads(result.stdout)["findings"]] == ["few-cpus"]
+
+
 def test_check_with_a_bad_option(execute):
     assert_one_clear_line(execute([sys.executable, "-m", "nemo_numa.check", "--memory", "near"]), 2, "memory")

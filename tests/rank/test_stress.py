@@ -128,6 +128,9 @@ def test_carried_runtime_on_each_python(execute, tmp_path, version):
     assert log_fields(result.stderr)["gpu_pci"] == "0000:fe:00.0"
     assert execute([*carried_command({}, python), "sh", "-c", "exit 5"], env).returncode == 5
     assert_refused(execute([python, preamble], {"NEMO_NUMA_NODES": "999"}), "bad-node")
+    # torch imports again the extension modules that the binding used and dropped.
+    (tmp_path / "again.py").write_text("import ctypes, zlib; print(ctypes.pointer(ctypes.c_int(zlib.crc32(b'')))[0])")
+    assert execute([python, write_preamble(tmp_path / "again.sh", ["again.py"])], env).stdout == "0\n"
     # The modules that only some ranks need must compile too.
     every_module = (
         "import base64, sys, zlib\nfor part in zlib.decompress(base64.b64decode(sys.argv[1])).split(bytes(1))[::2]:"

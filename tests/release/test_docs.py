@@ -16,7 +16,7 @@ ON_NODE_0 = {"NEMO_NUMA_NODES": "0,0,0,0,0,0,0,0"}
 @pytest.mark.parametrize("page", ["options.md", "how-it-works.md", pytest.param("nemo-run.md", marks=pytest.mark.slow)])
 def test_examples(page, tmp_path):
     (tmp_path / "recipes").symlink_to(ROOT / "recipes")
-    assert run_examples(page, tmp_path, {"NEMO_NUMA_NODES": "0"})
+    assert run_examples(page, tmp_path, {} if "nemo-run" in page else {"NEMO_NUMA_NODES": "0"})
     if programs := examples(page, "python"):
         (tmp_path / "example.py").write_text("\n".join(programs))
         assert "bound" in run_shell("python example.py", tmp_path, ON_NODE_0)
@@ -42,7 +42,7 @@ def test_run_under_each_launcher(tmp_path):
     (tmp_path / "train.py").write_text("import os; assert os.environ['NEMO_NUMA_BOUND']")
     (tmp_path / "solver").write_text("#!/bin/sh\nexec python train.py")
     (tmp_path / "solver").chmod(0o755)
-    (tmp_path / "srun").write_text('#!/bin/sh\nSLURM_LOCALID=0 exec "$@"')
+    (tmp_path / "srun").write_text('#!/bin/sh\nSLURM_LOCALID=0 NEMO_NUMA_NODES=0 exec "$@"')
     (tmp_path / "srun").chmod(0o755)
     require_program("mpirun")
     allow = {

@@ -90,7 +90,7 @@ def test_json_keys(name, tmp_path):
         "plan": ["--numa-nodes", "0"],
         "report": ["on.log"],
         "compare": ["--metric", r"took (\d)", "--on", "on.log", "--off", "off.log"],
-        "bench": ["--size", "1", "--rounds", "1", "--no-cuda"],
+        "bench": ["--size", "8", "--rounds", "1", "--no-cuda"],
         "cluster fit": ["--gpus", "1", "--from", "nodes.json"],
     }
     result = run_command(*name.split(), *arguments.get(name, []), "--json", cwd=tmp_path)

@@ -96,6 +96,7 @@ def test_kubeflow_without_a_pvc_names_both_ways_out_with_or_without_the_executor
     ("details", "env_vars", "code"),
     [
         ({"options": Options(cpus="all")}, {}, "bad-option"),
+        ({"options": Options(cpus=[0, 1, 2, 3, 4, 5, 6, 7])}, {}, "bad-option"),
         ({"options": {"cpus": "node"}}, {}, "bad-option"),
         ({"delivery": "posted"}, {}, "bad-option"),
         ({}, {"NEMO_NUMA_MEMORY": "local"}, "bad-option"),
@@ -145,6 +146,10 @@ def test_edit_that_would_be_lost_is_refused(jobs, task, delivery, field, value):
 def test_pod_that_will_probably_be_refused_gets_a_warning(jobs, task, launcher, details, words):
     with pytest.warns(UserWarning, match=words):
         wrap_task(task, jobs.executor("kubeflow", launcher, gpus_per_node=8, **details), enabled=True)
+
+
+def test_variables_in_place_of_the_executor_are_not_ignored(task):
+    assert refusal(wrap_task, task, {FLAG: "1"}).code == "bad-task"
 
 
 def test_plugin_on_a_partial_names_the_way_out_unless_off(run, jobs):
