@@ -13,8 +13,8 @@ from nemo_numa._rank import marker, options
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.earlier import marker_fields, placement_in
 from nemo_numa._rank.errors import InputError, NumaError
-from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.launchers import Identity
+from nemo_numa._rank.limits import read_memory_nodes
 from nemo_numa._rank.log import pairs
 from nemo_numa._rank.machine import Limits, Machine
 from nemo_numa._rank.memory_placement import place_memory
@@ -95,7 +95,7 @@ class HomeFinder:
         if key not in self._machines:
             self._machines[key] = discover(settings, environ, self._tree)
         # The auditor's own mask and cpuset say nothing about the rank's.
-        machine = replace(self._machines[key], limits=Limits(memory_nodes=_allowed_memory(process.pid)))
+        machine = replace(self._machines[key], limits=Limits(memory_nodes=read_memory_nodes(Tree(), process.pid)))
         if not by_rank and len(machine.cpu_nodes) > 1 and not _numbers_gpus_as_we_do(process, machine):
             raise NumaError(
                 "other-gpu-view", "it sees other GPUs than audit does, so their numbers differ", _RUN_IT_THERE
@@ -113,11 +113,6 @@ class HomeFinder:
         allowed = Limits(memory_nodes=placement.memory_nodes if had_policy or basis != "marker" else None)
         _, memory_nodes = place_memory(Machine(self._nodes, limits=allowed), "preferred", node, set(), [])
         return Home(basis, placement.gpu_pci, node, cpus, memory_nodes, had_policy)
-
-
-def _allowed_memory(pid: int) -> frozenset[int] | None:
-    status = Tree().optional(f"/proc/{pid}/status", str) or ""
-    return parse_list(status.partition("Mems_allowed_list:")[2].partition("\n")[0]) or None
 
 
 def _numbers_gpus_as_we_do(process: Process, machine: Machine) -> bool:

@@ -13,9 +13,12 @@ _NO_LIMIT = 1 << 60  # cgroup v1 spells "max" as a number just below 2**63.
 
 def read_limits(tree: Tree, online: frozenset[int]) -> Limits:
     affinity = frozenset(os.sched_getaffinity(0))
-    status = tree.optional("/proc/self/status", str) or ""
-    memory_nodes = parse_list(status.partition("Mems_allowed_list:")[2].partition("\n")[0]) or None
-    return Limits(affinity, _widest_mask(affinity, online), memory_nodes, read_memory_limit(tree))
+    return Limits(affinity, _widest_mask(affinity, online), read_memory_nodes(tree), read_memory_limit(tree))
+
+
+def read_memory_nodes(tree: Tree, pid: int | str = "self") -> frozenset[int] | None:
+    status = tree.optional(f"/proc/{pid}/status", str) or ""
+    return parse_list(status.partition("Mems_allowed_list:")[2].partition("\n")[0]) or None
 
 
 def _widest_mask(affinity: frozenset[int], online: frozenset[int]) -> frozenset[int]:

@@ -23,7 +23,6 @@ from nemo_numa._submit import executors, preamble
 from nemo_numa._submit.payload import option_flags
 from nemo_numa._submit.preamble import Target
 
-RUNNER = "nemo_run.core.runners.fdl_runner"
 _PYTHON_ENTRYPOINT = re.compile(r"(.*[\s/])?python[\d.]*(\s+-\w+)*")
 _ARGUMENT_LIMIT = 128 * 1024  # Linux's, for one argument.
 

@@ -14,6 +14,7 @@ from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.launchers import launcher_in, launcher_was_wrapped
 from nemo_numa._rank.public import Options, option_texts
 
+_PARTIAL_RUNNER = "nemo_run.core.runners.fdl_runner"
 _DELIVERIES = ("carried", "installed")
 
 
@@ -130,8 +131,6 @@ def _partial_fields(task: Any) -> dict[str, Any]:
     from nemo_run.config import get_type_namespace
     from nemo_run.core.serialization.zlib_json import ZlibJSONSerializer
 
-    from nemo_numa._submit.script import RUNNER
-
     serializer = ZlibJSONSerializer()
     try:
         partial = serializer.serialize(task)
@@ -140,7 +139,7 @@ def _partial_fields(task: Any) -> dict[str, Any]:
         raise _unserializable(f"cannot be serialized ({error})") from None
     if not intact:  # NeMo-Run makes this check of a Partial, but not of the Script that it becomes.
         raise _unserializable("changes when it is serialized")
-    form = {"path": RUNNER, "inline": "", "m": True, "entrypoint": "python"}
+    form = {"path": _PARTIAL_RUNNER, "inline": "", "m": True, "entrypoint": "python"}
     return {
         **form,
         "original": {**form, "name": get_type_namespace(task.__fn_or_cls__)},
