@@ -17,10 +17,11 @@ _STYLES = {"bound": "green", "refused": "red", "error": "red"}
 
 @with_binding_options
 def check(
-    binding: dict[str, str],
     ranks: Annotated[int | None, typer.Option(min=1, max=1024, help="Ranks to try. Default: one per GPU.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
     as_json: output.JsonFlag = False,
+    *,
+    binding: dict[str, str],
 ) -> None:
     """Will binding work here, for every rank? Tries each in a child process.
 

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli import cluster_options
-from nemo_numa._cli.cluster_options import Context, FoundScheduler, Kubeconfig, RequestTimeout, Yes
+from nemo_numa._cli.cluster_options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, Cluster
+from nemo_numa._cluster.api import Cluster
 from nemo_numa._cluster.connection import Target, connect
 from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
 from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
@@ -36,11 +36,11 @@ def _finish(findings: list[Finding], as_json: bool, **facts: object) -> None:
     raise typer.Exit(EXIT_FINDING if any_failed(findings) else 0)
 
 
+@with_target
 def doctor(
     scheduler: FoundScheduler = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    *,
+    target: Target,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the installation and the GPU nodes. Changes nothing. Exits 1 if a check fails.
@@ -49,7 +49,6 @@ def doctor(
     Example:
       nemo-numa cluster doctor --context training
     """
-    target = Target(kubeconfig, context, request_timeout)
     cluster = connect(target)
     scheduler = scheduler or installed_scheduler(cluster)
     findings = examine(cluster, target, scheduler).findings
@@ -77,6 +76,7 @@ class _Terminal:
         cluster_options.confirm(self.cluster, self.yes)
 
 
+@with_target
 def verify(
     scheduler: FoundScheduler = None,
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: a GPU node with room.")] = None,
@@ -90,9 +90,8 @@ def verify(
     ] = run.DEFAULT_TIMEOUT,
     cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete the namespaces of other runs.")] = False,
     yes: Yes = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    *,
+    target: Target,
     as_json: JsonFlag = False,
 ) -> None:
     """Run small GPU jobs, and judge by what they see. Exits 1 if a check fails.
@@ -101,7 +100,6 @@ def verify(
     Example:
       nemo-numa cluster verify --out evidence
     """
-    target = Target(kubeconfig, context, request_timeout)
     cluster = connect(target)
     if cleanup:
         cluster_options.carry_out(

@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_options import Context, FoundScheduler, Kubeconfig, RequestTimeout, warn
+from nemo_numa._cli.cluster_options import FoundScheduler, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT
 from nemo_numa._cluster.connection import Target
 from nemo_numa._cluster.fit.report import FitReport
 from nemo_numa._cluster.fit.sources import Question, answer
@@ -45,6 +44,7 @@ def _show(report: FitReport, every_node: bool) -> None:
     warn(report.warnings)
 
 
+@with_target
 def fit(
     pod: Annotated[
         str | None, typer.Argument(metavar="[POD]", help="A Pod or TrainJob file; - for standard input.")
@@ -59,9 +59,8 @@ def fit(
     scheduler: FoundScheduler = None,
     strategy: Annotated[Strategy, typer.Option(help="How numa-scheduler scores.")] = Strategy.MOST_ALLOCATED,
     every_node: Annotated[bool, typer.Option("--all", help=f"Show every node, not just the best {_ROWS}.")] = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    *,
+    target: Target,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what each node would do with a pod. Exits 1 if none would run it now.
@@ -72,7 +71,7 @@ def fit(
       nemo-numa cluster fit pod.yaml --from nodes.json
     """
     question = Question(pod, gpus, cpu, memory, scheduler, strategy)
-    report = answer(question, Target(kubeconfig, context, request_timeout) if saved is None else saved)
+    report = answer(question, target if saved is None else saved)
     if as_json:
         print_json(report.to_json())
     else:

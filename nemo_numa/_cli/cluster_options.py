@@ -8,17 +8,28 @@ from typing import Annotated
 
 import typer
 
+from nemo_numa._cli.flag_groups import flag_group
 from nemo_numa._cli.output import print_json, say
-from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, Cluster
+from nemo_numa._cluster.connection import Target
 from nemo_numa._cluster.names import Scheduler
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._rank.errors import InputError
 
-Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current context.")]
-RequestTimeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="For each API request.")]
+_Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")]
+_Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current context.")]
+_RequestTimeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="For each API request.")]
 FoundScheduler = Annotated[Scheduler | None, typer.Option(help="Default: the one whose topology objects are there.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before changing the cluster.")]
+
+
+def _target(
+    kubeconfig: _Kubeconfig = None, context: _Context = None, request_timeout: _RequestTimeout = DEFAULT_TIMEOUT
+) -> Target:
+    return Target(kubeconfig, context, request_timeout)
+
+
+with_target = flag_group("target", _target)
 
 
 def progress(text: str) -> None:

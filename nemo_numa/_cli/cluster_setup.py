@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_options import Context, Kubeconfig, RequestTimeout, Yes, carry_out, warn
+from nemo_numa._cli.cluster_options import Yes, carry_out, warn, with_target
+from nemo_numa._cli.flag_groups import flag_group
 from nemo_numa._cli.output import JsonFlag, print_json, say
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT
 from nemo_numa._cluster.connection import Target, connect
 from nemo_numa._cluster.names import Policy, Scheduler
 from nemo_numa._cluster.setup import helm
@@ -17,7 +18,7 @@ from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.install import add_components, add_runtimes
 from nemo_numa._cluster.setup.releases import ChartChoice
 from nemo_numa._cluster.setup.render import render_files, write_files
-from nemo_numa._cluster.setup.settings import DEFAULT_GPU_SELECTOR, parse_settings
+from nemo_numa._cluster.setup.settings import DEFAULT_GPU_SELECTOR, Settings, parse_settings
 from nemo_numa._cluster.setup.uninstall import plan_uninstall
 from nemo_numa._rank.errors import InputError
 
@@ -45,12 +46,10 @@ _ChartVersion = Annotated[
 ]
 _Timeout = Annotated[int, typer.Option(min=1, max=86400, metavar="SECONDS", help="For each Helm command.")]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+_Values = Callable[[Scheduler], tuple[Settings, ChartChoice]]  # What to install, for the chosen scheduler.
 
 
-def render(
-    folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path("numa-cluster"),
-    scheduler: _Scheduler = Scheduler.NUMA,
-    kubernetes_version: Annotated[_Text, typer.Option(metavar="1.N", help="Decides the scheduler's version.")] = None,
+def _values(
     namespace: _Namespace = None,
     policy: _Policy = Policy.SINGLE_NUMA_NODE,
     gpu_node_selector: _GpuNodes = None,
@@ -62,6 +61,24 @@ def render(
     nfd_chart: _NfdChart = None,
     scheduler_chart: _SchedulerChart = None,
     chart_version: _ChartVersion = None,
+) -> _Values:
+    placement = (gpu_node_selector, infra_node_selector, infra_toleration)
+    return lambda scheduler: (
+        parse_settings(scheduler, namespace, policy, *placement, scheduler_image, exporter_image, volcano_gpus),
+        ChartChoice(nfd_chart, scheduler_chart, chart_version),
+    )
+
+
+_with_values = flag_group("values", _values)
+
+
+@_with_values
+def render(
+    folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path("numa-cluster"),
+    scheduler: _Scheduler = Scheduler.NUMA,
+    kubernetes_version: Annotated[_Text, typer.Option(metavar="1.N", help="Decides the scheduler's version.")] = None,
+    *,
+    values: _Values,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -71,9 +88,8 @@ def render(
     Example:
       nemo-numa cluster render numa-cluster --kubernetes-version 1.33
     """
-    placement = (gpu_node_selector, infra_node_selector, infra_toleration)
-    settings = parse_settings(scheduler, namespace, policy, *placement, scheduler_image, exporter_image, volcano_gpus)
-    rendering = render_files(settings, ChartChoice(nfd_chart, scheduler_chart, chart_version), kubernetes_version)
+    settings, choice = values(scheduler)
+    rendering = render_files(settings, choice, kubernetes_version)
     paths = list(map(str, write_files(rendering, folder, overwrite=force)))
     if as_json:
         print_json({"files": paths, "commands": rendering.commands, "warnings": rendering.warnings})
@@ -85,6 +101,8 @@ def render(
     warn(rendering.warnings)
 
 
+@with_target
+@_with_values
 def install(
     scheduler: _Scheduler = Scheduler.NUMA,
     runtime: Annotated[
@@ -93,23 +111,12 @@ def install(
     runtime_only: Annotated[
         bool, typer.Option("--runtime-only", help="Clone the runtimes and do nothing else.")
     ] = False,
-    namespace: _Namespace = None,
-    policy: _Policy = Policy.SINGLE_NUMA_NODE,
-    gpu_node_selector: _GpuNodes = None,
-    infra_node_selector: _InfraNodes = None,
-    infra_toleration: _Tolerations = None,
-    scheduler_image: _SchedulerImage = None,
-    exporter_image: _ExporterImage = None,
-    volcano_gpus: _VolcanoGpus = False,
-    nfd_chart: _NfdChart = None,
-    scheduler_chart: _SchedulerChart = None,
-    chart_version: _ChartVersion = None,
+    *,
+    values: _Values,
     timeout: _Timeout = helm.DEFAULT_TIMEOUT,
     dry_run: _DryRun = False,
     yes: Yes = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    target: Target,
     as_json: JsonFlag = False,
 ) -> None:
     """Install or upgrade a NUMA-aware scheduler. Only pods that name it are affected.
@@ -118,29 +125,26 @@ def install(
     Example:
       nemo-numa cluster install --runtime torch-distributed
     """
-    placement = (gpu_node_selector, infra_node_selector, infra_toleration)
-    settings = parse_settings(scheduler, namespace, policy, *placement, scheduler_image, exporter_image, volcano_gpus)
+    settings, choice = values(scheduler)
     if runtime_only and not runtime:
         raise InputError("invalid-option", "--runtime-only names no runtime", "add --runtime NAME")
-    target = Target(kubeconfig, context, request_timeout)
     cluster = connect(target)
     changes = Changes()
     if not runtime_only:
-        choice = ChartChoice(nfd_chart, scheduler_chart, chart_version)
         add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings, choice)
     add_runtimes(changes, cluster, settings, runtime or [])
     closing = "Done. Once the pods have started, check with: nemo-numa cluster doctor"
     carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)
 
 
+@with_target
 def uninstall(
     scheduler: _Scheduler = Scheduler.NUMA,
     timeout: _Timeout = helm.DEFAULT_TIMEOUT,
     dry_run: _DryRun = False,
     yes: Yes = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    request_timeout: RequestTimeout = DEFAULT_TIMEOUT,
+    *,
+    target: Target,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove what install made, and nothing else.
@@ -149,7 +153,6 @@ def uninstall(
     Example:
       nemo-numa cluster uninstall --scheduler volcano
     """
-    target = Target(kubeconfig, context, request_timeout)
     cluster = connect(target)
     changes = plan_uninstall(cluster, helm.Helm(target, cluster.context, timeout), scheduler)
     closing = f"Done. Pods that name {scheduler.value} will now stay Pending."

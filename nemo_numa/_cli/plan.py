@@ -11,6 +11,7 @@ from rich.text import Text
 
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
+from nemo_numa._cli.report_notices import print_notices
 from nemo_numa._planning.picture import draw
 from nemo_numa._planning.plan import Plan
 from nemo_numa._planning.request import Request, answer
@@ -31,7 +32,6 @@ def register(app: typer.Typer) -> None:
 
 
 def plan(
-    binding: dict[str, str],
     topology: Annotated[str | None, typer.Option(metavar="FILE", help=_TOPOLOGY_HELP)] = None,
     ranks: Annotated[int | None, typer.Option(metavar="N", help="Ranks on the host. Default: one a GPU.")] = None,
     visible_devices: Annotated[
@@ -44,6 +44,8 @@ def plan(
         str | None, typer.Option(metavar="OUT", help="Also draw the plan. - prints only the picture.")
     ] = None,
     as_json: JsonFlag = False,
+    *,
+    binding: dict[str, str],
 ) -> None:
     """Show the CPUs, memory and NICs that each rank would get, here or on another machine.
 
@@ -78,8 +80,7 @@ def _print_plan(result: Plan, source: str) -> None:
         print_table(("rejected port", "reason"), result.rejected_ports.items())
     if result.warnings:
         say()
-    for warning in result.warnings:
-        say(f"warning: {warning} (code={warning.code})", "yellow")
+    print_notices((), result.warnings)
 
 
 def _row(rank: RankPlacement) -> tuple[object, ...]:

@@ -1,0 +1,38 @@
+"""Flags that several commands share. typer reads a command's flags from its signature, and has no way to share some."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Command = Callable[..., None]
+
+
+def parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function, eval_str=True).parameters.values())
+
+
+def flag_group(
+    name: str, build: Callable[..., object], flags: Iterable[inspect.Parameter] = ()
+) -> Callable[[Command], Command]:
+    """A decorator that puts flags in the place of a command's parameter `name`, which gets `build(**values)`.
+
+    By default the flags are `build`'s own parameters.
+    """
+    group = list(flags) or parameters_of(build)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> None:
+            built = build(**{flag.name: arguments.pop(flag.name) for flag in group})
+            command(**arguments, **{name: built})
+
+        expanded = [each for own in parameters_of(command) for each in (group if own.name == name else [own])]
+        keywords = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in expanded]
+        gather.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+        gather.__annotations__ = {each.name: each.annotation for each in keywords}
+        return gather
+
+    return decorate
