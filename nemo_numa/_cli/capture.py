@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.output import JsonFlag, print_json, say
+from nemo_numa._cli.report_notices import print_notices
 from nemo_numa._planning.saving import save_capture
 from nemo_numa._planning.wording import summary
 
@@ -36,5 +37,4 @@ def capture(
         return
     if out != "-":
         say(f"Wrote {out}: {summary(machine)}.")
-    for warning in warnings:
-        say(f"warning: {warning} (code={warning.code})", "yellow", stderr=True)
+    print_notices((), warnings, stderr=True)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nemo_numa._planning.plan import nic_advice
+from nemo_numa._planning.plan import nic_advice, rejected_json
 from nemo_numa._rank import options
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
@@ -69,7 +69,7 @@ class CheckResult:
             "ranks": self.ranks,
             "warnings": warnings,
             "findings": [asdict(finding) for finding in self.findings],
-            "rejected_nics": [{"port": port, "reason": reason} for port, reason in self.rejected_ports.items()],
+            "rejected_nics": rejected_json(self.rejected_ports),
         }
 
 

@@ -27,7 +27,7 @@ class Plan:
             "warnings": [str(warning) for warning in self.warnings],
             "warning_codes": [warning.code for warning in self.warnings],
             "ranks": [self._rank_json(rank) for rank in self.ranks],
-            "rejected_nics": [{"port": label, "reason": reason} for label, reason in self.rejected_ports.items()],
+            "rejected_nics": rejected_json(self.rejected_ports),
         }
 
     def _rank_json(self, rank: RankPlacement) -> dict[str, Any]:
@@ -61,6 +61,10 @@ def _place(planner: Planner, rank: int, tolerant: bool) -> RankPlacement:
         if rank >= len(planner.gpus) or isinstance(planner.settings.numa_nodes, tuple):
             return RankPlacement(rank, notices=(notice,))
         return RankPlacement(rank, rank, planner.gpus[rank].location.address, notices=(notice,))
+
+
+def rejected_json(rejected_ports: dict[str, str]) -> list[dict[str, str]]:
+    return [{"port": label, "reason": reason} for label, reason in rejected_ports.items()]
 
 
 def distinct(notices: list[Notice]) -> list[Notice]:

@@ -27,7 +27,7 @@ def bind(device: object = None, options: Options | None = None) -> Placement:
     Raises `NumaError`, and leaves the process as it was, if the rank can't be bound.
     """
     with _one_at_a_time:
-        placement = _LateBinder(option_texts(options), {}, _device_index(device)).bind_and_log()
+        placement = _LateBinder(option_texts(options), _device_index(device)).bind_and_log()
         if placement.status != "unbound":
             signpost.post(os.environ[marker.VARIABLE])
     return Placement(**placement.as_json(), status=placement.status)
@@ -43,8 +43,8 @@ def _device_index(device: object) -> int | None:
 
 
 class _LateBinder(Binder):
-    def __init__(self, arguments: dict[str, str], submitted: dict[str, str], device: int | None) -> None:
-        super().__init__(arguments, submitted, device)
+    def __init__(self, arguments: dict[str, str], device: int | None) -> None:
+        super().__init__(arguments, {}, device)
         self._threads_before = len(_other_threads())  # Counted now, since the driver query starts one of its own.
 
     def before_applying(self, planned: RankPlacement) -> RankPlacement:

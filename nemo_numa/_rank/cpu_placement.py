@@ -62,7 +62,7 @@ def _listed_cpus(machine: Machine, listed: frozenset[int], node: int, notices: l
 
 def _allowed_part(machine: Machine, wanted: frozenset[int], owner: str, notices: list[Notice]) -> frozenset[int]:
     limits = machine.limits or Limits()
-    online = frozenset(cpu for node in machine.nodes.values() for cpu in node.cpus or ())
+    online = machine.online_cpus
     if not (online and machine.all_nodes):
         online |= wanted  # The source can't tell that a CPU is offline.
     cpuset = online & (limits.cpuset or online)

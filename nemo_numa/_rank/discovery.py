@@ -21,11 +21,11 @@ CPU_GROUPS_FOR = {"exclusive": "cores", "core-complex": "caches", "socket": "soc
 def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whole: bool = False) -> Machine:
     """Read what `settings` need, or the `whole` machine."""
     nodes = read_nodes(tree)
-    limits = read_limits(tree, frozenset(cpu for node in nodes.values() for cpu in node.cpus or ()))
+    machine = Machine(nodes)
+    limits = machine.limits = read_limits(tree, machine.online_cpus)
     if any(node.cpus is None for node in nodes.values()) or not nodes or len(limits.memory_nodes or ()) > len(nodes):
         cause = "/sys/devices/system/node does not describe this host's nodes"
         raise NumaError("bad-sysfs", cause, "mount /sys in the container, and leave that folder unmasked")
-    machine = Machine(nodes, limits=limits)
 
     groups = [kind for policy, kind in CPU_GROUPS_FOR.items() if whole or policy == settings.cpus]
     if groups:

@@ -87,6 +87,10 @@ class Machine:
         return sorted(number for number, node in self.nodes.items() if node.has_cpus)
 
     @property
+    def online_cpus(self) -> frozenset[int]:
+        return frozenset(cpu for node in self.nodes.values() for cpu in node.cpus or ())
+
+    @property
     def visible_gpus(self) -> tuple[Gpu, ...]:
         return self.gpus if self.visible is None else tuple(self.gpus[index] for index in self.visible)
 

@@ -49,7 +49,7 @@ def _groups(
 
 
 def with_cpu_groups(machine: Machine, tree: Tree, kinds: Iterable[str] = ("cores", "caches", "sockets")) -> Machine:
-    online = frozenset(cpu for node in machine.nodes.values() for cpu in node.cpus or ())
+    online = machine.online_cpus
     readers = {"cores": _core, "caches": _last_level_cache}
     groups: dict[str, Any] = {
         kind: (_sockets(tree, online) if kind == "sockets" else _groups(tree, online, readers[kind])) or None

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import Any
 
 from nemo_numa._common.extras import import_extra
 from nemo_numa._rank.errors import InputError
-from nemo_numa._rank.options import read_flag
 from nemo_numa._rank.public import Options
-from nemo_numa._submit.wrap import wrap_task
+from nemo_numa._submit.wrap import binding_flag, wrap_task
 
 try:
     from nemo_run import Plugin
@@ -30,11 +28,9 @@ class NumaPlugin(Plugin):  # type: ignore[misc]
         import_extra("nemo_run", "nemo-run")
 
     def setup(self, task: Any, executor: Any) -> None:
-        is_script = isinstance(task, import_extra("nemo_run", "nemo-run").Script)
-        flag = read_flag(task.env if is_script else {}, executor.env_vars, os.environ) if self.enabled is None else None
-        if self.enabled is False or flag is False:
+        if binding_flag(task, executor, self.enabled) is False:
             return
-        if not is_script:
+        if not isinstance(task, import_extra("nemo_run", "nemo-run").Script):
             cause = "a plugin cannot change how a run.Partial is started"
             raise InputError("partial-unsupported", cause, "add wrap_task(partial, executor, enabled=True) instead")
         wrapped = wrap_task(task, executor, enabled=True, options=self.options, delivery=self.delivery)

@@ -49,7 +49,7 @@ class BoundScript(Script):  # type: ignore[misc]
             setattr(self, name, value)
         self.checksums = self._checksums()
         if self.delivery == "installed":
-            self._set_own_args(self._target(None, self.partial_arguments()), encode=True)
+            self._set_own_args(self._target(None, self.partial_arguments()), encode=bool(self.original["inline"]))
 
     def check(self, executor: Any) -> None:
         environment = {**executor.env_vars, **self.env}
@@ -87,7 +87,7 @@ class BoundScript(Script):  # type: ignore[misc]
         runner_arguments = self.partial_arguments(packaging)
         target = self._target(script, runner_arguments)
         whole = self._whole_command(script, runner_arguments)
-        encode = bool(self.original["inline"]) and not script
+        encode = bool(self.original["inline"]) and not script  # A path stays as it is, for NeMo-Run to rewrite.
 
         if self.delivery == "installed":
             self._set_own_args(target, encode=encode)
@@ -163,7 +163,6 @@ class BoundScript(Script):  # type: ignore[misc]
         return [] if self.original["inline"] else list(self.args[len(self.own_args) :])
 
     def _set_own_args(self, target: Target, *, encode: bool) -> None:
-        encode = encode and bool(self.original["inline"])  # A path stays as it is, for NeMo-Run to rewrite.
         own_args = [*self._flags(), *target.run_arguments(encode=encode)]
         self.args[: len(self.own_args)] = own_args  # In place, since `package()` already holds the list.
         self.own_args = own_args

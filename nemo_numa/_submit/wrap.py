@@ -42,8 +42,7 @@ def wrap_task(
         ]
         return task if all(new is old for new, old in zip(wrapped, task, strict=True)) else wrapped
 
-    environments = _environments(task, executor)
-    if not rank_options.read_flag({rank_options.FLAG: enabled}, *environments):
+    if not binding_flag(task, executor, enabled):
         return task
     run = import_extra("nemo_run", "nemo-run")
     from nemo_numa._submit.script import BoundScript
@@ -56,7 +55,7 @@ def wrap_task(
         if delivery not in _DELIVERIES:
             raise InputError("bad-option", f"delivery cannot be {delivery!r}", f"use {' or '.join(_DELIVERIES)}")
         submitted = {}
-        for environment in reversed(environments):
+        for environment in reversed(_environments(task, executor)):
             submitted.update(rank_options.from_environment(environment))
         fields = _script_fields(task) if isinstance(task, run.Script) else _partial_fields(task)
         wrapped = _formed(
@@ -65,6 +64,11 @@ def wrap_task(
     if executor is not None:
         wrapped.check(executor)
     return wrapped
+
+
+def binding_flag(task: Any, executor: Any, enabled: bool | None) -> bool | None:
+    """On, off, or None where nothing says."""
+    return rank_options.read_flag({rank_options.FLAG: enabled}, *_environments(task, executor))
 
 
 def _environments(task: Any, executor: Any) -> list[dict[str, Any]]:
