@@ -11,6 +11,7 @@ from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._planning.check import CheckResult, check_host
 from nemo_numa._rank.errors import EXIT_FINDING
 from nemo_numa._rank.idsets import format_list
+from nemo_numa._rank.placement import policy_label
 
 _STYLES = {"bound": "green", "refused": "red", "error": "red"}
 
@@ -41,8 +42,7 @@ def check(
 
 
 def _row(rank: dict[str, Any]) -> list[object]:
-    policy, nodes = rank["memory"]["policy"], format_list(rank["memory"]["nodes"])
-    memory = None if rank["status"] == "refused" else f"{policy}:{nodes}".rstrip(":")
+    memory = None if rank["status"] == "refused" else policy_label(**rank["memory"])
     nics = ", ".join(f"{nic['name']}:{nic['port']} ({nic['distance']})" for nic in rank["nics"]) or None
     status = output.styled(rank["status"], _STYLES.get(rank["status"], "yellow"))
     return [rank["local_rank"], rank["gpu_pci"], rank["numa"], rank["cpus"], memory, nics, status]

@@ -114,8 +114,3 @@ class Scheduler(str, Enum):
 
     def owns(self, found: Object) -> bool:
         return bool((found["metadata"].get("labels") or {}).get(OWNER_LABEL) == self.value)
-
-
-def some_names(names: list[str], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

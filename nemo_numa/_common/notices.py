@@ -13,6 +13,11 @@ def notices_json(notices: Iterable[NumaError]) -> list[dict[str, str]]:
     return [{"code": notice.code, "message": str(notice)} for notice in notices]
 
 
+def some_names(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def some(names: Iterable[str]) -> str:
-    listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:_SHOWN]) + (f" and {len(listed) - _SHOWN} more" if len(listed) > _SHOWN else "")
+    """Each name once."""
+    return some_names(list(dict.fromkeys(names)), _SHOWN)

@@ -16,7 +16,6 @@ from nemo_numa._evidence.rank_home import Home, HomeFinder
 from nemo_numa._evidence.running_ranks import RunningRank, find_ranks
 from nemo_numa._rank.errors import Notice, NumaError
 from nemo_numa._rank.idsets import format_list
-from nemo_numa._rank.sysfs_nodes import read_nodes
 from nemo_numa._rank.tree import Tree
 
 # An interpreter that binds itself has already touched some memory, wherever it happened to start.
@@ -106,10 +105,9 @@ class Audit:
 def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float, tree: Tree) -> Audit:
     """`min_local` is the least share of a process's private memory that must be on its node."""
     homes, table = HomeFinder(stated, tree), ProcessTable()
-    one_node = len(read_nodes(tree)) == 1
     ranks, warnings = [], []
     for rank in find_ranks(table, pids):
-        if audited := _audit_rank(rank, homes, min_local, one_node):
+        if audited := _audit_rank(rank, homes, min_local):
             ranks.append(audited)
         else:
             warnings.append(Notice("rank-exited", f"PID {rank.process.pid} ended during the audit", "run it again"))
@@ -120,13 +118,13 @@ def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float,
     if not pids and (closed := sum(process.environ is None for process in table.processes.values())):
         cause = f"{closed} processes may not be read, so any ranks among them are left out"
         warnings.append(Notice("not-permitted", cause, "run audit as the job's user, or as root with SYS_PTRACE"))
-    if ranks and one_node:
+    if ranks and homes.one_node:
         cause = "this host has one NUMA node, so nothing can be remote"
         warnings.append(Notice("one-node", cause, "audit a host with several to test the binding"))
     return Audit(ranks, findings, warnings)
 
 
-def _audit_rank(rank: RunningRank, homes: HomeFinder, min_local: float, one_node: bool) -> RankAudit | None:
+def _audit_rank(rank: RunningRank, homes: HomeFinder, min_local: float) -> RankAudit | None:
     home: Home | NumaError
     try:
         home = homes.home_of(rank)
@@ -141,7 +139,7 @@ def _audit_rank(rank: RunningRank, homes: HomeFinder, min_local: float, one_node
         return audit
     audit.home = home
     audit.drift = [*_cpu_drift(audit, home), *_policy_drift(audit, home), *_page_drift(audit, home, min_local)]
-    if main.pages is None and not one_node:
+    if main.pages is None and not homes.one_node:
         cause = f"the memory of {audit.label} cannot be read from /proc/{rank.process.pid}/numa_maps"
         audit.doubts.append(Notice("memory-unknown", cause, "run audit as the rank's user, on a kernel with NUMA"))
     return audit

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nemo_numa._rank.idsets import format_list, parse_list
+from nemo_numa._rank.idsets import parse_list
+from nemo_numa._rank.placement import policy_label
 
 # The kernel's spellings, where they differ from those of `_rank.mempolicy`. Two of them hold a space.
 _POLICY_NAMES = {
@@ -27,7 +28,7 @@ class Policy:
     nodes: frozenset[int]
 
     def __str__(self) -> str:
-        return f"{self.name}:{format_list(self.nodes)}" if self.nodes else self.name
+        return policy_label(self.name, self.nodes)
 
 
 @dataclass

@@ -11,11 +11,10 @@ from nemo_numa._evidence.rank_options import options_of
 from nemo_numa._evidence.running_ranks import RunningRank
 from nemo_numa._rank import marker, options
 from nemo_numa._rank.discovery import discover
-from nemo_numa._rank.earlier import marker_fields, placement_in
+from nemo_numa._rank.earlier import marker_fields, marker_says, placement_in
 from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._rank.launchers import Identity
 from nemo_numa._rank.limits import read_memory_nodes
-from nemo_numa._rank.log import pairs
 from nemo_numa._rank.machine import Limits, Machine
 from nemo_numa._rank.memory_placement import place_memory
 from nemo_numa._rank.placement import RankPlacement
@@ -47,6 +46,7 @@ class HomeFinder:
         options.resolve(stated, {})
         self._stated, self._tree = stated, tree
         self._nodes = read_nodes(tree)
+        self.one_node = len(self._nodes) == 1
         self._machines: dict[object, Machine] = {}
 
     def home_of(self, rank: RunningRank) -> Home:
@@ -68,7 +68,8 @@ class HomeFinder:
             environ = process.environ or {}
             fields = marker_fields(environ.get(marker.VARIABLE, ""))
             # The host's name is left out, since a container has its own.
-            expected = pairs(
+            is_its_own = marker_says(
+                fields,
                 rank=rank.identity.rank,
                 local_rank=rank.identity.local_rank,
                 devices=environ.get("CUDA_VISIBLE_DEVICES", "all"),
@@ -77,7 +78,7 @@ class HomeFinder:
                 placement = placement_in(fields)
             except (KeyError, ValueError):
                 continue
-            if marker_fields(expected).items() <= fields.items() and placement.numa in self._nodes:
+            if is_its_own and placement.numa in self._nodes:
                 if fields.get("option.cpus", "").lower() == "none":
                     placement.cpus = None
                 return self._home("marker", placement, placement.memory_policy in ("bind", "preferred"))
@@ -89,7 +90,7 @@ class HomeFinder:
         # Only these policies can reach past the node. The others take a part of it.
         cpus = asked.cpus if asked.cpus == "socket" or isinstance(asked.cpus, tuple) else "node"
         settings = replace(asked, cpus=cpus, nic="none")
-        by_rank = isinstance(settings.numa_nodes, tuple)
+        by_rank = bool(settings.nodes_by_rank)
         environ = {name: value for name, value in (process.environ or {}).items() if name in _DEVICE_VARIABLES}
         key = (by_rank, cpus == "socket", *sorted(environ.items()))
         if key not in self._machines:

@@ -88,7 +88,7 @@ def _binder(binding: Binding, arguments: Sequence[str], environ: Mapping[str, st
     # The workers don't inherit the launcher's NEMO_NUMA_* variables, so their values travel as arguments.
     values = options.merge(binding.arguments, environ, {})
     settings = options.resolve(values, environ)
-    if _SEVERAL_GPUS.search(" ".join(arguments)) and not isinstance(settings.numa_nodes, tuple):
+    if _SEVERAL_GPUS.search(" ".join(arguments)) and not settings.nodes_by_rank:
         cause = "with -g or -t above 1 a process drives several GPUs, and the binding takes it to have one"
         raise InputError("bad-option", cause, "use -g 1 -t 1, or name each process's node with --numa-nodes")
     return ["-x", f"{options.FLAG}=1", *carried_command(values, binding.python)]

@@ -58,7 +58,7 @@ def _place(planner: Planner, rank: int, tolerant: bool) -> RankPlacement:
         if not tolerant or isinstance(error, InputError):
             raise
         notice = Notice(error.code, f"local rank {rank} would run unbound, because {error.cause}", error.remedy)
-        if rank >= len(planner.gpus) or isinstance(planner.settings.numa_nodes, tuple):
+        if rank >= len(planner.gpus) or planner.settings.nodes_by_rank:
             return RankPlacement(rank, notices=(notice,))
         return RankPlacement(rank, rank, planner.gpus[rank].location.address, notices=(notice,))
 

@@ -51,7 +51,7 @@ def answer(request: Request, environ: Mapping[str, str]) -> tuple[Plan, str]:
             raise NumaError(error.code, error.cause, remedy) from None
         raise
     warnings = distinct([*topology.notes, *source_warnings(machine, settings), *plan.warnings])
-    return Plan(machine, settings, plan.ranks, warnings, plan.rejected_ports), topology.format
+    return replace(plan, warnings=warnings), topology.format
 
 
 def _read(request: Request, settings: options.Settings, environ: Mapping[str, str]) -> Topology:
@@ -60,7 +60,7 @@ def _read(request: Request, settings: options.Settings, environ: Mapping[str, st
             environ = {**environ, "CUDA_VISIBLE_DEVICES": request.visible_devices}
         return Topology(read_live(settings, environ, Tree()), "live")
     topology = read_topology(request.topology)
-    if topology.no_gpus and not topology.machine.gpus and not isinstance(settings.numa_nodes, tuple):
+    if topology.no_gpus and not topology.machine.gpus and not settings.nodes_by_rank:
         cause = f"{display_name(request.topology)}: no GPU can be told, since {topology.no_gpus}"
         raise InputError("no-gpu", cause, f"name each rank's node with --numa-nodes 0,0,1,1, or {USE_A_CAPTURE}")
     return topology
@@ -88,7 +88,7 @@ def _with_cpuset(machine: Machine, allowed: str) -> Machine:
 
 def source_warnings(machine: Machine, settings: options.Settings) -> Iterator[Notice]:
     """Where the plan may differ from what the ranks will get."""
-    if machine.no_driver and machine.gpus and not isinstance(settings.numa_nodes, tuple):
+    if machine.no_driver and machine.gpus and not settings.nodes_by_rank:
         cause = f"the GPUs are those on the PCI bus, but a rank needs the driver, and {machine.no_driver.cause}"
         yield Notice(machine.no_driver.code, cause, machine.no_driver.remedy)
     if not machine.nodes_numbered:

@@ -36,7 +36,7 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
         from .sysfs_nics import read_ports
 
         machine = replace(machine, ports=read_ports(tree))
-    if whole or not isinstance(settings.numa_nodes, tuple):
+    if whole or not settings.nodes_by_rank:
         machine = _with_gpus(machine, tree, environ, settings.driver_timeout)
     if whole or (len(machine.gpus) == 1 and (machine.ports or groups)):
         shown = {gpu.location.address for gpu in machine.gpus}

@@ -17,6 +17,10 @@ def marker_fields(text: str) -> dict[str, str]:
     return {key: value for key, _, value in (pair.partition("=") for pair in text.split())}
 
 
+def marker_says(fields: dict[str, str], **expected: object) -> bool:
+    return marker_fields(pairs(**expected)).items() <= fields.items()
+
+
 def _known(text: str) -> str | None:
     return None if text == "None" else text
 
@@ -46,7 +50,7 @@ class EarlierBinding:
         self._inherited = parse_list(self._fields["inherited"])
 
     def _says(self, **expected: object) -> bool:
-        return marker_fields(pairs(**expected)).items() <= self._fields.items()
+        return marker_says(self._fields, **expected)
 
     def is_for(self, identity: Identity) -> bool:
         return self._says(**marker.owner(identity))

@@ -51,6 +51,11 @@ class Settings:
     on_error: str = "fail"
     driver_timeout: float = 20.0
 
+    @property
+    def nodes_by_rank(self) -> tuple[int, ...]:
+        """One node per local rank, which replaces the GPUs. Empty unless `numa_nodes` has that form."""
+        return self.numa_nodes if isinstance(self.numa_nodes, tuple) else ()
+
 
 def read_flag(*environments: Mapping[str, object]) -> bool | None:
     """The flag from the first environment that sets it."""

@@ -8,7 +8,12 @@ from .records import record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
+
+
+def policy_label(policy: str, nodes: Collection[int]) -> str:
+    return f"{policy}:{format_list(nodes)}" if nodes else policy
 
 
 @record
@@ -39,7 +44,7 @@ class RankPlacement:
 
     @property
     def memory_label(self) -> str:
-        return f"{self.memory_policy}:{format_list(self.memory_nodes)}" if self.memory_nodes else self.memory_policy
+        return policy_label(self.memory_policy, self.memory_nodes)
 
     def as_json(self) -> dict[str, Any]:
         """One entry of `plan --json`."""

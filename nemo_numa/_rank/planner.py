@@ -28,8 +28,7 @@ class Planner:
         self.locality = Locality(machine, settings)
         self._local_size = local_size
         self._shared_mask = shared_mask
-        self._by_rank = settings.numa_nodes if isinstance(settings.numa_nodes, tuple) else ()
-        # One node per rank replaces the GPUs.
+        self._by_rank = settings.nodes_by_rank
         self.gpus = tuple(Gpu(Location(node=node)) for node in self._by_rank) or machine.visible_gpus
         self.peers = self.gpus
         self._peers_hidden = len(self.gpus) == 1 and not self._by_rank

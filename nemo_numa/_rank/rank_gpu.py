@@ -12,7 +12,7 @@ from .tree import Tree
 
 def gpu_index(planner: Planner, identity: Identity, notices: list[Notice]) -> int:
     visible = len(planner.gpus)
-    by_rank = planner.settings.numa_nodes if isinstance(planner.settings.numa_nodes, tuple) else ()
+    by_rank = planner.settings.nodes_by_rank
     if identity.launcher is None and visible > 1 and len(set(by_rank)) != 1:
         what = f"numa_nodes lists {visible} ranks" if by_rank else f"{visible} GPUs are visible"
         remedy = "start the ranks with torchrun, srun or mpirun, or set LOCAL_RANK, or call bind(device=N)"

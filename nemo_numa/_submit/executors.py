@@ -76,7 +76,7 @@ def check_executor(executor: Any, settings: Settings, delivery: str) -> None:
         entries = getattr(settings, name)
         if ranks and isinstance(entries, tuple) and settings.on_error == "fail":
             entry_for(ranks - 1, name, entries)
-    gpus = (executor.gpus_per_node or 0) if is_kubeflow(executor) and not isinstance(settings.numa_nodes, tuple) else 0
+    gpus = (executor.gpus_per_node or 0) if is_kubeflow(executor) and not settings.nodes_by_rank else 0
     # Only warnings: the training runtime or the image may set LOCAL_RANK, and a host may have one node.
     if gpus > 1 and not ranks:
         problem = f"each pod has {gpus} GPUs and no launcher to set LOCAL_RANK. Pass launcher='torchrun'"

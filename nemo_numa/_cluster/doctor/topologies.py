@@ -8,7 +8,8 @@ from nemo_numa._cluster.doctor.findings import Finding, Status
 from nemo_numa._cluster.model.nodes import Node
 from nemo_numa._cluster.model.quantity import ONE
 from nemo_numa._cluster.model.topology import Topology
-from nemo_numa._cluster.names import GPU, Policy, Scheduler, some_names
+from nemo_numa._cluster.names import GPU, Policy, Scheduler
+from nemo_numa._common.notices import some_names
 
 CHECKS = ("topology-objects", "zone-gpus", "kubelet-policy", "zone-cpus", "zone-memory")
 _SEE_RENDER = "(kubelet-config.yaml from cluster render)"

@@ -16,8 +16,9 @@ from nemo_numa._cluster.model.nodes import Inventory, read_inventory
 from nemo_numa._cluster.model.quantity import ONE, parse_quantity
 from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference
 from nemo_numa._cluster.model.workload import Workload, read_pod, single_container
-from nemo_numa._cluster.names import GPU, NODE, POD, TRAIN_JOB, Kind, Scheduler, some_names
+from nemo_numa._cluster.names import GPU, NODE, POD, TRAIN_JOB, Kind, Scheduler
 from nemo_numa._common.inputs import display_name
+from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError
 
 _HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")

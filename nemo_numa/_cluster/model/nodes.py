@@ -19,8 +19,8 @@ from nemo_numa._cluster.names import (
     TRAIN_JOB,
     Kind,
     Scheduler,
-    some_names,
 )
+from nemo_numa._common.notices import some_names
 
 _KNOWN_KINDS = {kind.name for kind in (NODE, NRT, NUMATOPOLOGY, POD, TRAIN_JOB, CLUSTER_RUNTIME, NAMESPACED_RUNTIME)}
 # These mirror the Ready condition and the cordon, which are read directly.

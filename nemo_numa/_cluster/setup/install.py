@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.names import CRD, GPU, NAMESPACE, NODE, Object, Scheduler, kind_of, some_names
+from nemo_numa._cluster.names import CRD, GPU, NAMESPACE, NODE, Object, Scheduler, kind_of
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.charts import NFD_RELEASE, release_names
@@ -14,6 +14,7 @@ from nemo_numa._cluster.setup.helm import Helm
 from nemo_numa._cluster.setup.releases import ChartChoice, releases
 from nemo_numa._cluster.setup.runtime import clone_runtime
 from nemo_numa._cluster.setup.settings import Settings
+from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError
 
 _ADOPT = "see cluster render for the settings that it needs, and add --runtime-only to clone a runtime"

@@ -14,8 +14,8 @@ from nemo_numa._cluster.names import (
     Object,
     Policy,
     Scheduler,
-    some_names,
 )
+from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError
 
 
