@@ -7,11 +7,11 @@ import yaml
 
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import POD
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import BIN, control_plane
 from tests.cluster.support.gpu_node import running_gpu_node
 from tests.cluster.support.installation import install, mark_ready
 from tests.cluster.support.objects import listing
+from tests.support.in_process import cluster_command
 from tests.support.paths import require_program
 
 

@@ -10,10 +10,10 @@ import threading
 import pytest
 
 from nemo_numa._cluster import api, names
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import CONTEXT, free_ports, write_kubeconfig
 from tests.cluster.support.objects import container, node, nrt, numatopology, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line, nemo_numa
+from tests.support.in_process import cluster_command
 
 pytestmark = pytest.mark.slow
 COMMANDS = [("fit", "--gpus", 1), ("doctor",), ("install", "--yes"), ("uninstall", "--yes"), ("verify", "--yes")]

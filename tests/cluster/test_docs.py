@@ -7,10 +7,10 @@ import shlex
 import pytest
 
 from nemo_numa._cluster.names import TRAIN_JOB
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import container, node, nrt, pod, runtime
 from tests.support.docs import examples
+from tests.support.in_process import cluster_command
 from tests.support.paths import ROOT
 
 REFERENCE = (ROOT / "docs" / "kubernetes-reference.md").read_text()

@@ -8,9 +8,9 @@ import yaml
 from nemo_numa._cluster.model import documents
 from nemo_numa._cluster.names import GPU
 from nemo_numa._cluster.overrides import as_entry
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.objects import container, listing, node, nrt, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import cluster_command
 
 OBJECTS = [node("n1"), nrt("n1", free_gpus=(3, 3)), node("n2"), nrt("n2")]
 AS_YAML = yaml.safe_dump(listing(*OBJECTS))

@@ -7,11 +7,11 @@ import pytest
 
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, NRT
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import CONTEXT, SECRET, eventually
 from tests.cluster.support.installation import CHART_FLAGS, install, try_install
 from tests.cluster.support.objects import node, runtime
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import cluster_command
 
 HOME = "numa-scheduler"
 

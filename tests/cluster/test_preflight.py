@@ -7,8 +7,8 @@ from nemo_numa._cluster.model.fields import Field
 from nemo_numa._cluster.model.trainjob import pod_overrides
 from nemo_numa._cluster.names import TRAIN_JOB
 from nemo_numa._cluster.overrides import as_entry
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.objects import runtime
+from tests.support.in_process import cluster_command
 
 FORMS = {
     "2.0.1": "podSpecOverrides",

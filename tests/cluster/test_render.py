@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from nemo_numa._cluster.model.quantity import parse_quantity
-from tests.cluster.support.command import cluster_command
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import cluster_command
 
 
 @pytest.fixture

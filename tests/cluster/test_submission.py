@@ -15,8 +15,8 @@ from nemo_numa._cluster.model.fields import Field
 from nemo_numa._cluster.model.trainjob import pod_overrides
 from nemo_numa._cluster.names import POD, SERVICE_ACCOUNT, TRAIN_JOB
 from nemo_numa._rank.errors import InputError
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.objects import node, nrt, runtime
+from tests.support.in_process import cluster_command
 from tests.support.paths import ROOT
 
 RECIPE = [sys.executable, ROOT / "recipes" / "kubeflow_numa_scheduler.py"]

@@ -12,11 +12,11 @@ from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import sight
 from nemo_numa._cluster.verify.evidence import Evidence
-from tests.cluster.support.command import cluster_command
 from tests.cluster.support.control_plane import eventually
 from tests.cluster.support.gpu_node import container_state
 from tests.cluster.support.objects import node, nrt, numatopology
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import cluster_command
 
 STEPS = ("probe", "aligned-job", "spanning-job", "scheduler-log")
 

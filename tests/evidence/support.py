@@ -1,30 +1,4 @@
-"""Logs of our own making, and the command line without an interpreter's start."""
-
-import contextlib
-import io
-import json
-import subprocess
-
-from nemo_numa._cli.app import main
-
-
-class Answer(subprocess.CompletedProcess):
-    @property
-    def json(self):
-        return json.loads(self.stdout)
-
-    def codes(self, kind="findings"):
-        return [notice["code"] for notice in self.json[kind]]
-
-
-def command(*args):
-    stdout, stderr = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
-        try:
-            main(list(map(str, args)))
-        except SystemExit as stop:
-            return Answer(args, stop.code or 0, stdout.getvalue(), stderr.getvalue())
-    raise AssertionError("the command did not exit")
+"""Logs of our own making."""
 
 
 def rank_line(rank, world=8, per_host=4, **changes):

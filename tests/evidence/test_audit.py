@@ -14,8 +14,8 @@ from nemo_numa._evidence.audit import audit_host
 from nemo_numa._rank import driver
 from nemo_numa._rank.tree import Tree
 from nemo_numa._submit.payload import carried_command
-from tests.evidence.support import command
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import command
 from tests.support.machines import Sysfs
 from tests.support.standins import torchrun_env, uuid_of, write_preamble
 

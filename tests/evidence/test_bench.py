@@ -7,8 +7,8 @@ import pytest
 from nemo_numa._rank.kernel import current_memory
 from nemo_numa._rank.sysfs_nodes import read_nodes
 from nemo_numa._rank.tree import Tree
-from tests.evidence.support import command
 from tests.support.cli import assert_one_clear_line, nemo_numa
+from tests.support.in_process import command
 from tests.support.paths import ROOT
 
 STANDIN_TORCH = Path(__file__).with_name("standin_torch")

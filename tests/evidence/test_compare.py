@@ -14,8 +14,9 @@ import pytest
 
 from nemo_numa._evidence.compare import compare_logs
 from nemo_numa._evidence.run_logs import choose_metric
-from tests.evidence.support import command, job_lines, megatron_lines, rank_line, write
+from tests.evidence.support import job_lines, megatron_lines, rank_line, write
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import command
 
 # It counts its runs in the file $0, and is a tenth faster when bound.
 JOB = f"""

@@ -9,8 +9,9 @@ import pytest
 
 from nemo_numa._common.inputs import MIB
 from nemo_numa._common.log_stream import LINE_LIMIT
-from tests.evidence.support import command, job_lines
+from tests.evidence.support import job_lines
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import command
 
 LINES = job_lines()
 TEXT = "\n".join(LINES) + "\n"

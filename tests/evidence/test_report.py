@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from nemo_numa._common import job_ranks
-from tests.evidence.support import command, job_lines, rank_line, write
+from tests.evidence.support import job_lines, rank_line, write
 from tests.support.cli import assert_one_clear_line, nemo_numa
+from tests.support.in_process import command
 from tests.support.paths import ROOT
 
 ERROR = "[nemo_numa] error: host=n1 rank=5 local_rank=1 code=no-locality the GPU has no node. Remedy: state it."

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.evidence.support import command
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import command
 
 HGX = ("--platform", "hgx", "--fabric", "ib")
 STACKS = list(itertools.product(["gb", "hgx", "vr"], ["ib", "nonvlink", "nvl", "roce"], ["off", "sharp"]))

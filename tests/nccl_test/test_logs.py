@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from nemo_numa._nccl_test import parser
 from nemo_numa._nccl_test.environment import extra_variables
-from tests.evidence.support import command
 from tests.evidence.test_fuzz import damaged
 from tests.nccl_test.standin_perf import table
 from tests.support.cli import assert_one_clear_line
+from tests.support.in_process import command
 
 LOG = table("all_reduce_perf", 2, 100)
 DEBUG = "10-0-0-7:41:52 [0] NCCL INFO Channel 00 : 0 1 2 3 4 5 6 7\n"

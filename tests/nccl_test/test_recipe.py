@@ -1,7 +1,7 @@
 import jsonschema
 import yaml
 
-from tests.evidence.support import command
+from tests.support.in_process import command
 from tests.support.paths import ROOT
 
 JOB = yaml.safe_load((ROOT / "recipes/nccl-test-mpijob.yaml").read_text())

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.evidence.support import command, write
+from tests.evidence.support import write
 from tests.support.docs import run_examples
+from tests.support.in_process import command
 from tests.support.paths import require_program, unavailable
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import nemo_numa
-from nemo_numa import NumaError, Options, wrap_task
+from nemo_numa import Options, wrap_task
+from tests.planning.models import refusal
 from tests.submit.jobs import Jobs
 from tests.support.paths import ROOT
 
@@ -24,12 +25,6 @@ def jobs(tmp_path, run):
 @pytest.fixture
 def task(run):
     return run.Script("train.py", entrypoint="python", args=["--lr", "1"])
-
-
-def refusal(function, *args, **kwargs):
-    with pytest.raises(NumaError) as caught:
-        function(*args, **kwargs)
-    return caught.value
 
 
 @pytest.mark.parametrize(

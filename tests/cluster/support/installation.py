@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nemo_numa._cluster.names import DAEMON_SET, DEPLOYMENT
-from tests.cluster.support.command import cluster_command
+from tests.support.in_process import cluster_command
 
 CHARTS = Path(__file__).parents[1] / "charts"
 CHART_FLAGS = {

@@ -1,4 +1,4 @@
-"""Run `nemo-numa cluster` in this process, which saves importing the kubernetes client each time."""
+"""Run the command line in this process, which saves an interpreter's start and its imports each time."""
 
 import contextlib
 import io
@@ -19,17 +19,23 @@ class Result(subprocess.CompletedProcess):
     def checks(self):
         return {check["check"]: check for check in self.json["checks"]}
 
+    def codes(self, kind="findings"):
+        return [notice["code"] for notice in self.json[kind]]
 
-def cluster_command(*args, stdin=""):
+
+def command(*args, stdin=""):
     out, err = io.StringIO(), io.StringIO()
-    code = 0
     with (
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()))),
     ):
         try:
-            main(["cluster", *map(str, args)])
+            main(list(map(str, args)))
         except SystemExit as stop:
-            code = stop.code
-    return Result(args, code, out.getvalue(), err.getvalue())
+            return Result(args, stop.code or 0, out.getvalue(), err.getvalue())
+    raise AssertionError("the command did not exit")
+
+
+def cluster_command(*args, stdin=""):
+    return command("cluster", *args, stdin=stdin)
