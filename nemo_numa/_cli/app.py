@@ -26,7 +26,6 @@ _COMMANDS = (
     "bench",
     "nccl-test",
     "cluster",
-    "site",
 )
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from tests.cluster.support.control_plane import eventually
 from tests.kubelet.support.node import PATIENCE, rendered_settings
 from tests.kubelet.support.pods import pod_spec
-from tests.site.on_kubelet import test_the_site_policys_pods_start_and_are_bound  # noqa: F401 (it shares this boot)
 from tests.support.guest import NODE_CPUS
 from tests.support.standins import WHERE, log_fields, torchrun_env, write_preamble
 
