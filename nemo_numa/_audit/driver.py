@@ -46,6 +46,14 @@ def list_gpu_processes(tree: Tree, timeout: float) -> Listing:
     return nvml.ask("pynvml", timeout, _list_nvidia)
 
 
+def list_without_timeout(tree: Tree) -> Listing:
+    """For a child process whose parent keeps the time. NVML stays open, so that the next call is cheap."""
+    try:
+        return _list_amd(tree) if amd.drives_host(tree) else _list_nvidia()
+    except pynvml.NVMLError as error:
+        raise NumaError("no-driver", f"pynvml: {error}", "give the container the driver's utility files") from None
+
+
 def _list_nvidia() -> Listing:
     # NVML stays initialized until this short-lived process ends. Starting NVML is slow, and audit asks it again for
     # each distinct CUDA_VISIBLE_DEVICES.

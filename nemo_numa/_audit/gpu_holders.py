@@ -64,7 +64,10 @@ def ask_driver(tree: Tree) -> GpuHolders:
     listing = list_gpu_processes(tree, _driver_timeout())
     if not sees_host_pids(Tree()):
         listing = _checked_in_container(listing, tree)
+    return holders_in(listing)
 
+
+def holders_in(listing: Listing) -> GpuHolders:
     # An MPS server has a context on every GPU that it serves, but its clients do the work.
     mps_servers = {pid for pid in listing.pids if Process(pid).status("Name") == _MPS_SERVER}
     gaps = list(listing.gaps)
