@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -22,6 +22,8 @@ _RANK_WORDS = [b"NEMO_NUMA_", b"RANK", *(name.encode() for name in _RANK_VARIABL
 # Only Python posts a record, and no Python with our code in it has a smaller address space. That spares us from reading
 # the mappings of every shell.
 _SMALLEST_PYTHON = 10 * 2**20
+
+ProcessKey = tuple[int, int]  # The PID and the start time, since PIDs are reused.
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,14 @@ class Snapshot:
 
 
 class ProcessTable:
-    """The processes `pids` and their descendants, or all processes. It omits ourselves, zombies and kernel threads."""
+    """The processes `pids` and their descendants, or all processes. It omits ourselves, zombies and kernel threads.
 
-    def __init__(self, pids: Sequence[int] = ()) -> None:
-        stats = {process.pid: stat for process in all_processes() if (stat := read_stat(process.pid))}
+    With `among`, no other process of the host is read.
+    """
+
+    def __init__(self, pids: Sequence[int] = (), among: Collection[int] = ()) -> None:
+        candidates = among or [process.pid for process in all_processes()]
+        stats = {pid: stat for pid in candidates if (stat := read_stat(pid))}
         self._child_pids: defaultdict[int, list[int]] = defaultdict(list)
         for pid, stat in stats.items():
             self._child_pids[stat.parent].append(pid)
@@ -85,7 +91,7 @@ class ProcessTable:
 
 def read_stat(pid: int, file: str = "stat") -> Stat | None:
     """None if the process or the thread has ended."""
-    before, _, after = (_read(pid, file) or b"").rpartition(b") ")  # The name may hold spaces and brackets.
+    before, _, after = (read_file(pid, file) or b"").rpartition(b") ")  # The name may hold spaces and brackets.
     if not after:
         return None
     fields = [b"", b"pid", b"name", *after.split()]  # Numbered from 1, as in proc(5).
@@ -104,7 +110,7 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     if not stat.virtual_bytes:  # It is a zombie or a kernel thread.
         return None
     process = Process(pid)
-    text = _read(pid, "environ")
+    text = read_file(pid, "environ")
     environ = process.environment() if text is None or any(word in text for word in _RANK_WORDS) else {}
     if environ is None and not process.command():  # It has just ended.
         return None
@@ -114,7 +120,7 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     return Snapshot(pid, stat, environ, posted or inherited, posted is not None, bound_itself)
 
 
-def _read(pid: int, file: str) -> bytes | None:
+def read_file(pid: int, file: str) -> bytes | None:
     """Like `Process.read`, with half the system calls. The monitor reads two files of every process at each look."""
     try:
         descriptor = os.open(f"/proc/{pid}/{file}", os.O_RDONLY)

@@ -26,6 +26,7 @@ _COMMANDS = (
     "bench",
     "nccl-test",
     "cluster",
+    "site",
 )
 
 

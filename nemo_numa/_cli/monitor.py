@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from nemo_numa._cli.monitor_options import Namespaces, Partitions, namespace_names, parse_address, partition_names
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, say
 from nemo_numa._common.extras import import_extra
 from nemo_numa._common.notices import notices_json
 from nemo_numa._common.signals import stop_signals_raise
+from nemo_numa._monitor import DEFAULT_ADDRESS, STATE_FOLDER
+from nemo_numa._monitor.agent.inspection import Scope
+from nemo_numa._monitor.agent.loop import Agent
 from nemo_numa._monitor.look import MemorySchedule
 from nemo_numa._monitor.looker import Looker
 from nemo_numa._rank.errors import EXIT_FINDING, InputError, Notice, NumaError
@@ -23,12 +27,16 @@ from nemo_numa._rank.host.tree import Tree
 if TYPE_CHECKING:
     from nemo_numa._monitor.exporter import Exporter
 
-DEFAULT_ADDRESS = "127.0.0.1:9847"
 _DAY = 86_400
 _MEMORY_BUDGET = 1  # Seconds that one look of many may spend on reading memory.
 
 
 def monitor(
+    bind: Annotated[
+        bool, typer.Option("--bind", help="Also keep each GPU process on the CPUs beside its GPUs.")
+    ] = False,
+    partition: Partitions = None,
+    namespace: Namespaces = None,
     once: Annotated[bool, typer.Option("--once", help="Look once, print or save the metrics, and end.")] = False,
     textfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the metrics in this .prom file, for node_exporter.")
@@ -42,33 +50,47 @@ def monitor(
         float, typer.Option(metavar="SECONDS", help="How often each process's memory is read. With 0, never.")
     ] = 900,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="A look that takes longer has failed.")] = 60,
+    bind_interval: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How often --bind asks the driver for its processes.")
+    ] = 2,
+    state_folder: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Where --bind keeps the processes' original masks.")
+    ] = Path(STATE_FOLDER),
     as_json: JsonFlag = False,
 ) -> None:
-    """Tell Prometheus which GPU processes run beside their GPUs, and whose they are.
+    """Tell Prometheus which GPU processes run beside their GPUs. With --bind, put them there.
 
     \b
     Example:
       nemo-numa monitor --once
-      nemo-numa monitor --listen 0.0.0.0:9847
+      nemo-numa monitor --bind --partition trial
     """
     _check_seconds("--interval", interval, least=0.01)
     _check_seconds("--timeout", timeout, least=0.01)
     _check_seconds("--memory-interval", memory_interval, least=0)
+    _check_seconds("--bind-interval", bind_interval, least=0.01)
     once = once or as_json
+    scope = Scope(partition_names(partition), namespace_names(namespace))
+    if once and bind:
+        cause = "--once and --json end at once, and the agent undoes its bindings when it ends"
+        raise InputError("usage", cause, "drop one of them, or --bind")
+    if (partition or namespace) and not bind:
+        raise InputError("usage", "--partition and --namespace choose only what is bound", "add --bind, or drop them")
     if once and listen is not None:
         raise InputError("usage", "--once and --json end at once, so --listen would serve nothing", "drop one of them")
     if listen is None and not (once or textfile):
         listen = DEFAULT_ADDRESS
-    address = None if listen is None else _parse_address(listen)
+    address = None if listen is None else parse_address(listen)
     import_extra("prometheus_client", "monitor")
     from nemo_numa._monitor.exporter import Exporter
 
     _warn_in_container()
     looker = Looker(MemorySchedule(memory_interval, timeout / 2 if once else _MEMORY_BUDGET), timeout)
-    with stop_signals_raise():
+    agent = Agent(scope, state_folder, bind_interval, timeout, _log_for_agent) if bind else None
+    with stop_signals_raise(), agent or contextlib.nullcontext():
         look = looker.look()
         _print_errors(look.errors)
-        exporter = Exporter(look, lifetime=2 * interval + timeout)
+        exporter = Exporter(look, lifetime=2 * interval + timeout, agent=agent)
         if address:
             host, port = address[0], exporter.serve(*address)
             url = f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"
@@ -77,7 +99,8 @@ def monitor(
             exporter.save(textfile)
             say(f"Wrote {textfile}. Give its folder to node_exporter as --collector.textfile.directory.", stderr=True)
         if not once:
-            say("The monitor changes no process. To undo all this, stop it.", stderr=True)
+            doing = "binds GPU processes" if bind else "changes no process"
+            say(f"The monitor {doing}. To undo all this, stop it.", stderr=True)
             _keep_looking(looker, exporter, textfile, interval, look.errors)
 
     if as_json:
@@ -121,12 +144,8 @@ def _check_seconds(flag: str, seconds: float, least: float) -> None:
         raise InputError("usage", f"{flag} is {seconds:g}", f"give between {least:g} and {_DAY} seconds")
 
 
-def _parse_address(text: str) -> tuple[str, int]:
-    """A port alone, as in 9847 or :9847, is on loopback."""
-    host, _, port = text.rpartition(":")
-    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise InputError("usage", f"--listen {text!r} does not end in a port", f"write it like {DEFAULT_ADDRESS}")
-    return host.strip("[]") or "127.0.0.1", int(port)
+def _log_for_agent(line: str) -> None:
+    say(f"nemo-numa: agent: {line}", stderr=True)
 
 
 def _warn_in_container() -> None:

@@ -12,17 +12,21 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from nemo_numa._common.outputs import save_text
+from nemo_numa._monitor.agent.loop import Agent
 from nemo_numa._monitor.look import Look
 from nemo_numa._monitor.metrics import metrics_of
 from nemo_numa._rank.errors import InputError, NumaError
+from nemo_numa._rank.host.containers import sees_host_pids
+from nemo_numa._rank.host.tree import Tree
 
 
 class Exporter(Collector):
     """A scrape is answered from the last look, and never causes one."""
 
-    def __init__(self, look: Look, lifetime: float) -> None:
+    def __init__(self, look: Look, lifetime: float, agent: Agent | None = None) -> None:
         """A look is served for at most `lifetime` seconds."""
-        self._lifetime = lifetime
+        self._lifetime, self._agent = lifetime, agent
+        self._sees_host_pids = sees_host_pids(Tree())
         self._registry = prometheus_client.CollectorRegistry()
         self._registry.register(self)
         self.update(look)
@@ -34,7 +38,7 @@ class Exporter(Collector):
         look, arrival = self._last
         if time.monotonic() - arrival > self._lifetime:  # The loop is stuck, as in a write to a dead file server.
             look = Look(look.time, [NumaError("look-timeout", "the last look is too old", "restart the monitor")])
-        return metrics_of(look)
+        return metrics_of(look, self._agent.report() if self._agent else None, self._sees_host_pids)
 
     def text(self) -> str:
         return prometheus_client.generate_latest(self._registry).decode()

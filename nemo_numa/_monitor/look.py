@@ -14,7 +14,7 @@ from nemo_numa._audit.driver import ListedGpu, Listing
 from nemo_numa._audit.gpu_holders import GpuHolders, ask_driver
 from nemo_numa._audit.memory_drift import leads_away
 from nemo_numa._audit.owners import Owner
-from nemo_numa._audit.processes import ProcessTable
+from nemo_numa._audit.processes import ProcessKey, ProcessTable
 from nemo_numa._audit.rank_home import HomeFinder
 from nemo_numa._audit.results import RankAudit
 from nemo_numa._audit.running_ranks import find_ranks
@@ -25,8 +25,6 @@ from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 
 STATES = ("local", "unbound", "misplaced", "unknown")
-
-ProcessKey = tuple[int, int]  # The PID and the start time, since PIDs are reused.
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,39 @@ from dataclasses import astuple, fields
 from prometheus_client.core import GaugeMetricFamily
 
 from nemo_numa._audit.owners import Owner
+from nemo_numa._monitor.agent.binder import RoundReport
+from nemo_numa._monitor.agent.decision import DECISIONS
 from nemo_numa._monitor.look import STATES, GpuProcess, Look
 
 # The GPU's labels are dcgm-exporter's, so that the series of the two exporters can be joined.
 _GPU_LABELS = ("gpu", "UUID", "pci_bus_id")
-_LABELS = (*_GPU_LABELS, *(field.name for field in fields(Owner)), "holds_gpu")
+_OWNER_LABELS = tuple(field.name for field in fields(Owner))
+_LABELS = (*_GPU_LABELS, *_OWNER_LABELS, "holds_gpu")
 
 
-def metrics_of(look: Look) -> Iterator[GaugeMetricFamily]:
-    yield _gauge("collection_success", "Whether the last look saw all GPU processes.", value=int(not look.errors))
+def metrics_of(look: Look, agents_round: RoundReport | None, sees_host_pids: bool) -> Iterator[GaugeMetricFamily]:
+    errors = [*look.errors, *(agents_round.errors if agents_round else ())]
+    yield _gauge("collection_success", "Whether the last look saw all GPU processes.", value=int(not errors))
     yield _gauge("collection_timestamp_seconds", "When the last look was taken.", value=look.time)
-    yield _by_code("collection_error", "Why the last look failed.", [error.code for error in look.errors])
+    yield _by_code("collection_error", "Why the last look failed.", [error.code for error in errors])
+    yield _gauge("sees_host_pids", "0 if the monitor sees only its own container.", value=int(sees_host_pids))
     yield _by_code("host_finding", "What slows a process on this host, however it is placed.", look.finding_codes)
     yield from _process_metrics(look.processes)
+    if agents_round:
+        yield _decisions(agents_round)
+
+
+def _decisions(report: RoundReport) -> GaugeMetricFamily:
+    gauge = _gauge("agent_processes", "GPU processes, by what the agent decided.", (*_OWNER_LABELS, "decision"))
+    for owner in dict.fromkeys(owner for owner, _ in report.counts):
+        for decision in DECISIONS:
+            gauge.add_metric((*_label_values(owner), decision), report.counts.get((owner, decision), 0))
+    return gauge
+
+
+def _label_values(owner: Owner) -> list[str]:
+    """An unknown value is an empty label. With no label, Prometheus would fill in the monitor's own pod."""
+    return [name or "" for name in astuple(owner)]
 
 
 def _gauge(
@@ -58,14 +78,10 @@ def _process_metrics(processes: Sequence[GpuProcess]) -> list[GaugeMetricFamily]
 
 
 def _grouped(processes: Sequence[GpuProcess]) -> dict[tuple[str, ...], list[GpuProcess]]:
-    """The processes by the values of their labels.
-
-    An unknown value is an empty label rather than none. Otherwise Prometheus would fill in the monitor's own pod and
-    namespace.
-    """
+    """The processes by the values of their labels."""
     groups = defaultdict(list)
     for process in processes:
-        owner = [name or "" for name in astuple(process.owner)]
+        owner = _label_values(process.owner)
         gpus = [(str(gpu.index), gpu.uuid, gpu.bus_id) for gpu in process.gpus]
         for gpu in gpus or [("", "", "")]:
             groups[(*gpu, *owner, "true" if process.holds_gpu else "false")].append(process)

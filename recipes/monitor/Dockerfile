@@ -1,4 +1,4 @@
-# The image for daemonset.yaml. Build it from the root of the checkout:
+# The image for the DaemonSet of `nemo-numa site kubernetes`. Build it from the root of the checkout:
 #   docker build -f recipes/monitor/Dockerfile -t REGISTRY/nemo-numa-monitor:TAG .
 # It holds no GPU driver. NVIDIA's container runtime adds the node's own NVML.
 FROM python:3.12-slim

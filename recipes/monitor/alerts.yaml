@@ -4,23 +4,33 @@ groups:
     rules:
       - alert: GpuProcessMisplaced
         expr: >-
-          sum by (instance, namespace, pod, hpc_job, user)
+          sum by (instance, namespace, pod, hpc_job, user, partition, account)
           (nemo_numa_gpu_processes{state="misplaced", holds_gpu="true"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A process on {{ $labels.instance }} is held away from its GPU.
+          summary: >-
+            {{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}
+            {{- else if $labels.hpc_job }}Job {{ $labels.hpc_job }} of {{ $labels.user }}
+            {{- else }}A program of {{ $labels.user }}{{ end }}
+            has a process on {{ $labels.instance }} that is held away from its GPU.
           description: Run nemo-numa audit on that host for the cause and the remedy.
 
       - alert: GpuProcessMemoryRemote
         # Over half of the memory, and over 1 GiB. The wait spans two readings of the memory.
         expr: >-
-          sum by (instance, namespace, pod, hpc_job, user) (nemo_numa_remote_memory_bytes{holds_gpu="true"}) > 2^30
-          > sum by (instance, namespace, pod, hpc_job, user) (nemo_numa_memory_bytes{holds_gpu="true"}) / 2
+          sum by (instance, namespace, pod, hpc_job, user, partition, account)
+          (nemo_numa_remote_memory_bytes{holds_gpu="true"}) > 2^30
+          > sum by (instance, namespace, pod, hpc_job, user, partition, account)
+          (nemo_numa_memory_bytes{holds_gpu="true"}) / 2
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: A job on {{ $labels.instance }} has {{ $value | humanize1024 }}B of memory far from its GPUs.
+          summary: >-
+            {{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}
+            {{- else if $labels.hpc_job }}Job {{ $labels.hpc_job }} of {{ $labels.user }}
+            {{- else }}A program of {{ $labels.user }}{{ end }}
+            has {{ $value | humanize1024 }}B of memory on {{ $labels.instance }} that is far from its GPUs.
           description: Bind the job before it fills its memory, and check that its NUMA nodes have room.
 
       - alert: GpuHostFinding
@@ -33,12 +43,12 @@ groups:
           description: Run nemo-numa audit or nemo-numa check on that host for the numbers and the remedy.
 
       - alert: NumaMonitorFailing
-        expr: nemo_numa_collection_success == 0
+        expr: nemo_numa_collection_success == 0 or nemo_numa_sees_host_pids == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The monitor on {{ $labels.instance }} can't see all GPU processes.
-          description: nemo_numa_collection_error has the code, and the monitor's log has the remedy.
+          description: The monitor's log has the cause and the remedy.
 
       - alert: NumaMonitorSilent
         # The monitor is down; or its textfile is no longer renewed; or its textfile has gone from a host that is up.

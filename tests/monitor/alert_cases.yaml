@@ -3,8 +3,10 @@ rule_files: [../../recipes/monitor/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'nemo_numa_gpu_processes{instance="a",gpu="0",hpc_job="1",state="misplaced",holds_gpu="true"}', values: 1x60}
-      - {series: 'nemo_numa_gpu_processes{instance="a",gpu="1",hpc_job="1",state="misplaced",holds_gpu="true"}', values: 1x60}
+      - {series: 'nemo_numa_gpu_processes{instance="a",gpu="0",hpc_job="1",user="ann",partition="trial",state="misplaced",holds_gpu="true"}', values: 1x60}
+      - {series: 'nemo_numa_gpu_processes{instance="a",gpu="1",hpc_job="1",user="ann",partition="trial",state="misplaced",holds_gpu="true"}', values: 1x60}
+      - {series: 'nemo_numa_gpu_processes{instance="b",namespace="vision",pod="train-0",state="misplaced",holds_gpu="true"}', values: 1x60}
+      - {series: 'nemo_numa_gpu_processes{instance="c",user="bo",state="misplaced",holds_gpu="true"}', values: 1x60}
       - {series: 'nemo_numa_gpu_processes{instance="cpu-job",state="misplaced",holds_gpu="false"}', values: 1x60}
       - {series: 'nemo_numa_gpu_processes{instance="roams",state="unbound",holds_gpu="true"}', values: 1x60}
       - {series: 'nemo_numa_gpu_processes{instance="moved",state="misplaced",holds_gpu="true"}', values: 1x5 0x55}
@@ -13,15 +15,23 @@ tests:
       - alertname: GpuProcessMisplaced
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, hpc_job: "1"}
+          - exp_labels: {severity: warning, instance: a, hpc_job: "1", user: ann, partition: trial}
             exp_annotations:
-              summary: A process on a is held away from its GPU.
-              description: Run nemo-numa audit on that host for the cause and the remedy.
+              summary: Job 1 of ann has a process on a that is held away from its GPU.
+              description: &audit Run nemo-numa audit on that host for the cause and the remedy.
+          - exp_labels: {severity: warning, instance: b, namespace: vision, pod: train-0}
+            exp_annotations:
+              summary: Pod vision/train-0 has a process on b that is held away from its GPU.
+              description: *audit
+          - exp_labels: {severity: warning, instance: c, user: bo}
+            exp_annotations:
+              summary: A program of bo has a process on c that is held away from its GPU.
+              description: *audit
 
   - interval: 1m
     input_series:
-      - {series: 'nemo_numa_remote_memory_bytes{instance="a",holds_gpu="true"}', values: 6442450944x60}
-      - {series: 'nemo_numa_memory_bytes{instance="a",holds_gpu="true"}', values: 8000000000x60}
+      - {series: 'nemo_numa_remote_memory_bytes{instance="a",hpc_job="1",user="ann",holds_gpu="true"}', values: 6442450944x60}
+      - {series: 'nemo_numa_memory_bytes{instance="a",hpc_job="1",user="ann",holds_gpu="true"}', values: 8000000000x60}
       - {series: 'nemo_numa_remote_memory_bytes{instance="mostly-local",holds_gpu="true"}', values: 6442450944x60}
       - {series: 'nemo_numa_memory_bytes{instance="mostly-local",holds_gpu="true"}', values: 80000000000x60}
       - {series: 'nemo_numa_remote_memory_bytes{instance="small",holds_gpu="true"}', values: 9000000x60}
@@ -30,9 +40,9 @@ tests:
       - alertname: GpuProcessMemoryRemote
         eval_time: 35m
         exp_alerts:
-          - exp_labels: {severity: info, instance: a}
+          - exp_labels: {severity: info, instance: a, hpc_job: "1", user: ann}
             exp_annotations:
-              summary: A job on a has 6GiB of memory far from its GPUs.
+              summary: Job 1 of ann has 6GiB of memory on a that is far from its GPUs.
               description: Bind the job before it fills its memory, and check that its NUMA nodes have room.
 
   - interval: 1m
@@ -40,6 +50,7 @@ tests:
       - {series: 'nemo_numa_host_finding{instance="a",code="narrow-link"}', values: 1x60}
       - {series: 'nemo_numa_host_finding{instance="a",code="numa-balancing"}', values: 1x60}
       - {series: 'nemo_numa_collection_success{instance="a"}', values: 0x60}
+      - {series: 'nemo_numa_sees_host_pids{instance="in-a-container"}', values: 0x60}
       - {series: 'nemo_numa_collection_success{instance="recovered"}', values: 0x3 1x57}
     alert_rule_test:
       - alertname: GpuHostFinding
@@ -55,7 +66,11 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: The monitor on a can't see all GPU processes.
-              description: nemo_numa_collection_error has the code, and the monitor's log has the remedy.
+              description: &log The monitor's log has the cause and the remedy.
+          - exp_labels: {severity: warning, instance: in-a-container}
+            exp_annotations:
+              summary: The monitor on in-a-container can't see all GPU processes.
+              description: *log
 
   - interval: 1m
     input_series:

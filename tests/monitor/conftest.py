@@ -1,5 +1,7 @@
 import re
+import subprocess
 import urllib.request
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -36,6 +38,15 @@ def counts(text, *labels):
     return {key: count for key, count in values(text, "gpu_processes", *labels, "state").items() if count}
 
 
+def decisions(text, *labels):
+    """The agent's numbers of processes that aren't 0, by `labels` and the decision."""
+    return {key: count for key, count in values(text, "agent_processes", *labels, "decision").items() if count}
+
+
+def errors(text):
+    return [code for (code,) in values(text, "collection_error", "code")]
+
+
 def succeeded(text):
     return values(text, "collection_success")[()] == 1
 
@@ -47,5 +58,22 @@ def listening(host, *flags, env=None):
     return pid, url, err
 
 
+def binding(host, *flags, env=None):
+    """Like `listening`, for an agent with quick rounds and a state folder of the host's own."""
+    return listening(host, "--bind", "--bind-interval=0.1", "--state-folder=state", *flags, env=env)
+
+
+def masks_of(host, pid):
+    """The CPUs of each of a process's threads, as lists such as "0-1", in the order of the threads' start."""
+    return host.shell(f"echo $(awk '/Cpus_allowed_list/ {{print $2}}' $(ls -v /proc/{pid}/task/*/status))").split()
+
+
 def scrape_when(url, condition):
     return until(lambda: (text := fetch(url)) and condition(text) and text)
+
+
+def compiled_program(folder):
+    """gpu_program.c, as `folder`/gpu_program."""
+    source, program = Path(__file__).with_name("gpu_program.c"), folder / "gpu_program"
+    subprocess.run(["cc", "-pthread", "-o", program, source], check=True)
+    return program

@@ -13,16 +13,12 @@ from nemo_numa._monitor.exporter import Exporter
 from nemo_numa._monitor.look import Look, MemorySchedule
 from nemo_numa._monitor.looker import Looker
 from tests.audit.small_host import CPUS, GPUS, until
-from tests.monitor.conftest import MONITOR, counts, fetch, listening, scrape_when, succeeded, values
+from tests.monitor.conftest import MONITOR, counts, errors, fetch, listening, scrape_when, succeeded, values
 from tests.support.cli import assert_one_clear_line
 from tests.support.in_process import command
 from tests.support.standins import fake_gpus
 
 pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="drift needs a second CPU")
-
-
-def errors(text):
-    return [code for (code,) in values(text, "collection_error", "code")]
 
 
 @pytest.mark.slow
@@ -131,7 +127,7 @@ def test_no_second_child_starts_while_one_is_stuck_in_the_kernel(monkeypatch, tm
 
     looker = Looker(MemorySchedule(0, 0), timeout=0.01)
     monkeypatch.setattr("nemo_numa._monitor.looker.take_look", stuck_look)
-    monkeypatch.setattr("nemo_numa._monitor.looker._SECONDS_TO_END", 0.01)
+    monkeypatch.setattr("nemo_numa._monitor.query_child._SECONDS_TO_END", 0.01)
     with monkeypatch.context() as patch:
         patch.setattr(os, "kill", lambda pid, number: None)
         causes = [looker.look().errors[0].cause for _ in range(3)]
@@ -148,6 +144,11 @@ def test_no_second_child_starts_while_one_is_stuck_in_the_kernel(monkeypatch, tm
         ("--listen 127.0.0.1", "does not end in a port"),
         ("--listen :70000", "does not end in a port"),
         ("--once --listen :0", "would serve nothing"),
+        ("--bind --once", "undoes its bindings when it ends"),
+        ("--once --partition trial", "add --bind"),
+        ("--bind --once --partition=", "give names that sinfo lists"),
+        ("--bind --once --namespace=Trial", "kubectl get namespaces"),
+        ("--bind --once --bind-interval 0", "--bind-interval is 0"),
         ("--interval 0", "--interval is 0"),
         ("--timeout nan", "--timeout is nan"),
         ("--memory-interval -1", "--memory-interval is -1"),

@@ -5,11 +5,9 @@ the exporter run on the host, where Python is fast, and socat carries their sock
 """
 
 import contextlib
-import io
 import json
 import shlex
 import ssl
-import tarfile
 from http.client import HTTPSConnection
 
 import grpc
@@ -80,7 +78,6 @@ class RealNode:
 
     def boot(self):
         runtime.write_runtime_files(self.folder)
-        self._empty_the_package_folder()
         trust = {"certificate-authority": str(self.plane.folder / "tls.crt"), "tls-server-name": "127.0.0.1"}
         write_kubeconfig(
             self.folder / "kubeconfig", f"https://{_HOST}:{self._ports['api']}", {"token": "admin"}, **trust
@@ -99,24 +96,6 @@ class RealNode:
             await /run/containerd/containerd.sock
             ctr --namespace k8s.io images import --snapshotter native image.tar
         """)
-
-    def _empty_the_package_folder(self):
-        """Containers borrow the host's /usr read-only. In a real image, a file can be mounted among the packages."""
-        spec = json.loads((self.folder / "spec.json").read_text())
-        spec["mounts"].append({"destination": "/usr/lib/python3/dist-packages", "source": "tmpfs", "type": "tmpfs"})
-        (self.folder / "spec.json").write_text(json.dumps(spec))
-
-    def add_image(self, name, **settings):
-        """An image with the usual files, and with settings of its own such as Env and Entrypoint."""
-        with tarfile.open(self.folder / "image.tar") as usual, tarfile.open(self.folder / "added.tar", "w") as added:
-            added.addfile(usual.getmember("layer.tar"), usual.extractfile("layer.tar"))
-            configuration = json.load(usual.extractfile("config.json")) | {"config": settings}
-            manifest = json.load(usual.extractfile("manifest.json"))[0] | {"RepoTags": [name]}
-            for file, value in (("config.json", configuration), ("manifest.json", [manifest])):
-                content, entry = json.dumps(value).encode(), tarfile.TarInfo(file)
-                entry.size = len(content)
-                added.addfile(entry, io.BytesIO(content))
-        self.shell("ctr --namespace k8s.io images import --snapshotter native added.tar")
 
     def configure(self, **changes):
         """An empty node whose kubelet has the settings that `cluster render` writes, with these changes."""

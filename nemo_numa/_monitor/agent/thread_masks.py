@@ -1,0 +1,51 @@
+"""Reads and sets the CPU masks of other processes' threads. Nothing else in the agent changes a process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from nemo_numa._audit.processes import ProcessKey, read_stat
+from nemo_numa._monitor.agent.decision import Mask
+
+
+class ThreadMasks:
+    """The threads of some processes, as they were at one moment."""
+
+    def __init__(self, processes: Iterable[ProcessKey]) -> None:
+        self.masks: dict[int, Mask] = {}  # By thread id.
+        self.processes: dict[int, ProcessKey] = {}
+        mask: Mask = frozenset()
+        for process in processes:
+            for tid in _thread_ids(process[0]):
+                try:
+                    cpus = os.sched_getaffinity(tid)
+                except OSError:
+                    continue  # The thread has ended.
+                if cpus != mask:  # Most threads can share one set.
+                    mask = frozenset(cpus)
+                self.masks[tid], self.processes[tid] = mask, process
+
+    def set(self, tid: int, cpus: Mask) -> None:
+        """Raises PermissionError. A thread is skipped if it has ended, or has changed its mask since it was read.
+
+        Linux has no way to name a thread but its id, which it reuses. So the process's start time and the thread's
+        place in it are checked at the last moment.
+        """
+        pid, start_time = self.processes[tid]
+        stat = read_stat(pid)
+        try:
+            is_same_thread = stat and stat.start_time == start_time and os.path.exists(f"/proc/{pid}/task/{tid}")
+            if is_same_thread and os.sched_getaffinity(tid) == self.masks[tid]:
+                os.sched_setaffinity(tid, cpus)
+        except PermissionError:
+            raise
+        except OSError:
+            return  # The thread has ended, or its cpuset has just changed.
+
+
+def _thread_ids(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    return []
