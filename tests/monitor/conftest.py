@@ -1,5 +1,9 @@
+import contextlib
+import os
 import re
 import subprocess
+import threading
+import time
 import urllib.request
 from pathlib import Path
 
@@ -51,16 +55,16 @@ def succeeded(text):
     return values(text, "collection_success")[()] == 1
 
 
-def listening(host, *flags, env=None):
+def listening(host, *flags, env=None, before=()):
     """Start a monitor on a free port of loopback. Returns its PID, its URL and the file of its stderr."""
-    pid, _, err = host.start([*MONITOR, "--listen", ":0", *flags], env)
+    pid, _, err = host.start([*before, *MONITOR, "--listen", ":0", *flags], env)
     url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+/metrics", err.read_text()))[0]
     return pid, url, err
 
 
-def binding(host, *flags, env=None):
+def binding(host, *flags, **details):
     """Like `listening`, for an agent with quick rounds and a state folder of the host's own."""
-    return listening(host, "--bind", "--bind-interval=0.1", "--state-folder=state", *flags, env=env)
+    return listening(host, "--bind", "--bind-interval=0.1", "--state-folder=state", *flags, **details)
 
 
 def masks_of(host, pid):
@@ -77,3 +81,27 @@ def compiled_program(folder):
     source, program = Path(__file__).with_name("gpu_program.c"), folder / "gpu_program"
     subprocess.run(["cc", "-pthread", "-o", program, source], check=True)
     return program
+
+
+@contextlib.contextmanager
+def stat_with_idle_cpu(path, busy, idle):
+    """Keeps a stand-in for /proc/stat in which one CPU has nothing to do, whatever else runs on this machine."""
+    done = threading.Event()
+    with open(path, "wb", buffering=0) as file:
+
+        def count():
+            ticks = int(time.monotonic() * os.sysconf("SC_CLK_TCK"))
+            os.pwrite(file.fileno(), f"cpu{busy} {ticks:15} 0 0 0 0\ncpu{idle} 0 0 0 {ticks:15} 0\n".encode(), 0)
+
+        def keep_counting():
+            while not done.wait(0.05):
+                count()
+
+        count()
+        counter = threading.Thread(target=keep_counting)
+        counter.start()
+        try:
+            yield
+        finally:
+            done.set()
+            counter.join()

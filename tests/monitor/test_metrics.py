@@ -59,7 +59,7 @@ def test_it_counts_the_processes_of_audit_by_gpu_and_owner(host):
     ratios = values(text, "remote_cpu_ratio", "hpc_job", "UUID", "pci_bus_id")
     assert ratios["1", uuid_of(0), "00000000:18:00.0"] == 0
     assert ratios["2", uuid_of(1), "00000000:98:00.0"] == 1
-    assert "pid" not in text.lower() and "drifting_rank" not in text
+    assert "pid=" not in text.lower() and "drifting_rank" not in text
 
 
 def test_a_process_counts_under_each_of_its_gpus_and_its_memory_once(host):

@@ -2,14 +2,12 @@
 
 import os
 import sys
-import threading
-import time
 
 import pytest
 
 from nemo_numa._monitor.agent.starvation import LoadSample, StarvationWatch
 from tests.audit.small_host import CPUS, until
-from tests.monitor.conftest import binding, decisions, masks_of, scrape_when
+from tests.monitor.conftest import binding, decisions, masks_of, scrape_when, stat_with_idle_cpu
 from tests.support.paths import ROOT
 
 KEPT, LOST = frozenset(range(4)), frozenset(range(4, 8))
@@ -54,29 +52,18 @@ while True:
 
 
 @pytest.fixture
-def cpu_1_is_idle(host):
-    """Other tests keep this machine's CPUs busy. So the host gets a /proc/stat in which CPU 1 has nothing to do."""
-    done = threading.Event()
-    with open(host.folder / "stat", "wb", buffering=0) as file:
-
-        def count():
-            while not done.wait(0.05):
-                ticks = int(time.monotonic() * os.sysconf("SC_CLK_TCK"))
-                os.pwrite(file.fileno(), f"cpu0 {ticks:15} 0 0 0 0\ncpu1 0 0 0 {ticks:15} 0\n".encode(), 0)
-
-        counter = threading.Thread(target=count)
-        counter.start()
-        yield lambda: host.shell("mount --bind stat /proc/stat; echo $?") == "0"
-        done.set()
-        counter.join()
+def idle_cpu(host):
+    with stat_with_idle_cpu(host.folder / "stat", busy=0, idle=1):
+        assert host.shell("mount --bind stat /proc/stat; echo $?") == "0"
+        yield
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(CPUS != [0, 1] or os.getuid() != 0, reason="this needs CPUs 0 and 1, and root for a mount")
-def test_torch_with_a_pool_for_the_whole_host_is_released_for_good(host, cpu_1_is_idle):
+def test_torch_with_a_pool_for_the_whole_host_is_released_for_good(host, idle_cpu):
     command = ["taskset", "-c", "0,1", sys.executable, "-c", TORCH_PROGRAM]
     pid, out, _ = host.start(command, {"PYTHONPATH": ROOT})
-    assert until(out.read_text, 300) == "2\n" and cpu_1_is_idle()
+    assert until(out.read_text, 300) == "2\n"
     agent, url, log = binding(host)
     until(lambda: set(masks_of(host, pid)) == {"0"})
     scrape_when(url, lambda text: decisions(text) == {("released",): 1})

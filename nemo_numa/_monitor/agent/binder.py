@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 
+from nemo_numa._audit.gpu_holders import GpuHolders
 from nemo_numa._audit.owners import Owner
 from nemo_numa._audit.processes import ProcessKey
 from nemo_numa._monitor.agent import starvation
@@ -27,6 +28,8 @@ from nemo_numa._monitor.agent.thread_masks import ThreadMasks
 from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
+
+_ROUNDS_BETWEEN_REFRESHES = 5
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,12 @@ class Binder:
         self._rulings: dict[ProcessKey, Ruling] = {}
         self._watches: dict[ProcessKey, starvation.StarvationWatch] = {}
         self._last_sampled = 0.0
+        self._contexts: set[tuple[str, int]] = set()  # The GPUs and PIDs in the driver's last list.
+        self._rounds_until_refresh = 0
 
     def run_round(self) -> RoundReport:
         holders = self._driver.poll()
-        self._index.refresh()
+        self._refresh_index(holders)
         if holders:
             self._inspector.update(holders, self._index)
         ranks, waiting, errors = self._inspector.results()
@@ -98,12 +103,25 @@ class Binder:
         for pid, _ in filter(self._index.__contains__, bound):
             self._log(f"pid={pid} decision=none cpus=original: the agent is stopping, and has undone the binding")
 
+    def _refresh_index(self, holders: GpuHolders | None) -> None:
+        """Listing the processes and their threads is most of a round's cost, and a quiet round can do without it.
+
+        A new thread or child of a bound process needs nothing from us, because it inherits its mask.
+        """
+        contexts = self._contexts
+        if holders:
+            contexts = {(address, pid) for address, gpu in holders.gpus.items() for pid in gpu.processes}
+        self._rounds_until_refresh -= 1
+        if self._rounds_until_refresh <= 0 or contexts != self._contexts:
+            self._index.refresh(pid for _, pid in contexts)
+            self._contexts, self._rounds_until_refresh = contexts, _ROUNDS_BETWEEN_REFRESHES
+
     def _group_of(self, key: ProcessKey) -> _Group:
         """Read a rank's threads, and bring its history up to date."""
         facts, online = self._ranks[key], self._host.online
         cpuset = read_cpuset_file(facts.cpuset_file) or online
         members = self._members_of(key)
-        threads = ThreadMasks(members)
+        threads = ThreadMasks(self._index.threads_of(members))
         own_masks = {mask for tid, mask in threads.masks.items() if threads.processes[tid] == key}
         # A pinned thread has fewer CPUs than the others, so the widest mask is the process's own.
         usual = facts.slurms_mask if facts.slurms_mask in own_masks else max(own_masks, key=len, default=cpuset)
@@ -193,7 +211,9 @@ class Binder:
             try:
                 if self._has_unsaved_changes and group.history.current:
                     del rulings[group.key]  # A mask that is not on file could not be undone after a crash.
-                elif not _move_threads(group) and not group.history.current and group.history.applied:
+                elif _move_threads(group):
+                    self._rounds_until_refresh = 0  # A thread or child that we don't know yet may have stayed behind.
+                elif not group.history.current:
                     group.history.applied = []  # Every thread is back. From now on, any mask is the program's.
             except PermissionError:
                 del rulings[group.key]
@@ -229,7 +249,9 @@ class Binder:
         if history.applied and (members := self._members_of(key)):
             cpuset = read_cpuset_file(find_cpuset_file(min(members)[0])) or self._host.online
             with contextlib.suppress(PermissionError):  # Then the agent has never moved it either.
-                _move_threads(_Group(key, history, ThreadMasks(members), cpuset, has_new_mask=True))
+                _move_threads(
+                    _Group(key, history, ThreadMasks(self._index.threads_of(members)), cpuset, has_new_mask=True)
+                )
 
     def _log_changes(self, rulings: dict[ProcessKey, Ruling]) -> None:
         for key, ruling in rulings.items():

@@ -1,4 +1,4 @@
-"""Which processes run, and whose children they are. Only new processes are read, so it is cheap to keep current."""
+"""Which processes run, whose children they are, and their threads, as of the last refresh."""
 
 from __future__ import annotations
 
@@ -7,29 +7,32 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from nemo_numa._audit.processes import ProcessKey, read_stat
+from nemo_numa._rank.host.process import Process
 
 
 class ProcessIndex:
     """An orphan stays under the parent that it had when it was first seen."""
 
     def __init__(self) -> None:
-        self._entries: set[tuple[str, int]] = set()
+        self._names: set[str] = set()
         self._keys: dict[int, ProcessKey] = {}
         self._parents: dict[ProcessKey, ProcessKey] = {}
         self._children: defaultdict[ProcessKey, set[ProcessKey]] = defaultdict(set)
+        self._threads: dict[ProcessKey, list[int]] = {}
 
-    def refresh(self) -> None:
-        # A process that reuses a PID gets another inode number, so it shows as a change.
-        with os.scandir("/proc") as listing:
-            entries = {(entry.name, entry.inode()) for entry in listing}
-        changed = {int(name) for name, _ in entries ^ self._entries if name.isdecimal()}
-        self._entries = entries
+    def refresh(self, gpu_pids: Iterable[int] = ()) -> None:
+        """Read the new processes. Also read `gpu_pids` and the processes in use again, since a PID may be reused."""
+        names = set(os.listdir("/proc"))
+        changed = {int(name) for name in names ^ self._names if name.isdecimal()}
+        changed.update(gpu_pids, (pid for pid, _ in self._threads))
+        self._names = names
+        self._threads.clear()
 
         parent_pids = {}
         for pid in changed:
             stat = read_stat(pid)
             if stat and self._keys.get(pid) == (pid, stat.start_time):
-                continue  # The kernel has only renumbered the inode.
+                continue
             self._forget(pid)
             if stat:
                 self._keys[pid] = key = pid, stat.start_time
@@ -51,6 +54,15 @@ class ProcessIndex:
 
     def key_of(self, pid: int) -> ProcessKey | None:
         return self._keys.get(pid)
+
+    def threads_of(self, keys: Iterable[ProcessKey]) -> dict[int, ProcessKey]:
+        """The process of each thread, by the thread's id."""
+        found = {}
+        for key in keys:
+            if key not in self._threads:
+                self._threads[key] = Process(key[0]).threads()
+            found.update(dict.fromkeys(self._threads[key], key))
+        return found
 
     def lineage(self, key: ProcessKey) -> Iterator[ProcessKey]:
         """The process, then its parent, and so on."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from nemo_numa._audit.processes import ProcessKey, read_stat
 from nemo_numa._monitor.agent.decision import Mask
@@ -13,19 +12,18 @@ from nemo_numa._monitor.agent.decision import Mask
 class ThreadMasks:
     """The threads of some processes, as they were at one moment."""
 
-    def __init__(self, processes: Iterable[ProcessKey]) -> None:
-        self.masks: dict[int, Mask] = {}  # By thread id.
-        self.processes: dict[int, ProcessKey] = {}
+    def __init__(self, processes: Mapping[int, ProcessKey]) -> None:
+        self.processes = processes  # This and `masks` are by thread id.
+        self.masks: dict[int, Mask] = {}
         mask: Mask = frozenset()
-        for process in processes:
-            for tid in _thread_ids(process[0]):
-                try:
-                    cpus = os.sched_getaffinity(tid)
-                except OSError:
-                    continue  # The thread has ended.
-                if cpus != mask:  # Most threads can share one set.
-                    mask = frozenset(cpus)
-                self.masks[tid], self.processes[tid] = mask, process
+        for tid in processes:
+            try:
+                cpus = os.sched_getaffinity(tid)
+            except OSError:
+                continue  # The thread has ended.
+            if cpus != mask:  # Most threads can share one set.
+                mask = frozenset(cpus)
+            self.masks[tid] = mask
 
     def set(self, tid: int, cpus: Mask) -> None:
         """Raises PermissionError. A thread is skipped if it has ended, or has changed its mask since it was read.
@@ -43,9 +41,3 @@ class ThreadMasks:
             raise
         except OSError:
             return  # The thread has ended, or its cpuset has just changed.
-
-
-def _thread_ids(pid: int) -> list[int]:
-    with contextlib.suppress(OSError):
-        return list(map(int, os.listdir(f"/proc/{pid}/task")))
-    return []

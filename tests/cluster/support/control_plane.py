@@ -182,8 +182,7 @@ def control_plane(folder):
         "--service-cluster-ip-range=10.0.0.0/24",
         "--endpoint-reconciler-type=none",
         "--kubelet-preferred-address-types=InternalIP",
-        "--feature-gates=MutatingAdmissionPolicy=true",
-        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        "--allow-privileged",
         "--disable-admission-plugins=TaintNodesByCondition",  # No controller would lift the not-ready taint.
     ]
     with server(folder, "etcd", *etcd), server(folder, "kube-apiserver", *apiserver) as process:
