@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
 from nemo_numa._rank.errors import NumaError
-from nemo_numa._rank.gpus import amd, nvml
+from nemo_numa._rank.gpus import amd
 from nemo_numa._rank.host import kfd
 from nemo_numa._rank.host.containers import sees_host_pids
 from nemo_numa._rank.host.tree import Tree
@@ -41,13 +43,23 @@ class Listing:
 
 def list_gpu_processes(tree: Tree, timeout: float) -> Listing:
     """Raises NumaError if the driver gives no answer within `timeout` seconds."""
-    if amd.drives_host(tree):
-        return _list_amd(tree)
-    return nvml.ask("pynvml", timeout, _list_nvidia)
+    answer: Future[Listing] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(list_without_timeout(tree))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # No signal interrupts a call that hangs in the driver, and an executor's thread would keep the command from ending.
+    threading.Thread(target=ask, daemon=True).start()
+    if not wait([answer], timeout).done:
+        raise NumaError("driver-timeout", f"pynvml timed out after {timeout:g} s", "check the GPUs with nvidia-smi")
+    return answer.result()
 
 
 def list_without_timeout(tree: Tree) -> Listing:
-    """For a child process whose parent keeps the time. NVML stays open, so that the next call is cheap."""
+    """For a caller that keeps the time itself. NVML stays open, so that the next call is cheap."""
     try:
         return _list_amd(tree) if amd.drives_host(tree) else _list_nvidia()
     except pynvml.NVMLError as error:
@@ -55,8 +67,6 @@ def list_without_timeout(tree: Tree) -> Listing:
 
 
 def _list_nvidia() -> Listing:
-    # NVML stays initialized until this short-lived process ends. Starting NVML is slow, and audit asks it again for
-    # each distinct CUDA_VISIBLE_DEVICES.
     pynvml.nvmlInit()
     listing = Listing()
     for index in range(pynvml.nvmlDeviceGetCount()):

@@ -10,7 +10,6 @@ from nemo_numa._audit.driver import Listing, list_gpu_processes
 from nemo_numa._common.inputs import MIB
 from nemo_numa._common.notices import some
 from nemo_numa._rank import options
-from nemo_numa._rank.bind.evidence import Evidence, working_gpus
 from nemo_numa._rank.errors import Notice, NumaError
 from nemo_numa._rank.host.containers import sees_host_pids
 from nemo_numa._rank.host.process import Process
@@ -19,6 +18,7 @@ from nemo_numa._rank.host.tree import Tree
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 # The driver counts a context's own memory, some hundreds of MB, as the process's. So this much may be no work.
 _CONTEXT_BYTES = 768 * MIB
+_LEAST_SHARE = 0.05  # A GPU holds a process's work if it has this share of the fullest GPU's memory.
 _MPS_SERVER = "nvidia-cuda-mps"  # The kernel keeps the first 15 characters of nvidia-cuda-mps-server.
 
 
@@ -39,14 +39,14 @@ class GpuHolders:
         return tuple(self._memory.get(pid, ()))
 
     def work_of(self, pid: int) -> dict[str, int]:
-        """The bytes on each GPU that are more than a context needs, so they are what following counts from inside."""
+        """The bytes on each GPU that are more than a context needs."""
         return {gpu: size - _CONTEXT_BYTES for gpu, size in self._memory.get(pid, {}).items() if size > _CONTEXT_BYTES}
 
     def own_gpus(self, pid: int) -> tuple[str, ...]:
         """The GPUs that the process works on, without those where it only has a stray context."""
         if work := self.work_of(pid):
-            working = working_gpus(Evidence(memory=dict(enumerate(work.values()))))
-            return tuple(gpu for index, gpu in enumerate(work) if index in working)
+            least = max(work.values()) * _LEAST_SHARE
+            return tuple(gpu for gpu, size in work.items() if size >= least)
         # Memory tells nothing here. But stray contexts pile up on one GPU: if eight processes hold GPU 0 and only this
         # one holds GPU 3, then GPU 3 is its own.
         held = self.held_by(pid)

@@ -11,10 +11,10 @@ from nemo_numa._common.inputs import MIB
 from nemo_numa._common.notices import some
 from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.host.health import read_usage
-from nemo_numa._rank.host.numa_maps import Policy, share_on
+from nemo_numa._rank.host.numa_maps import share_on
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
-from nemo_numa._rank.placement import size_label
+from nemo_numa._rank.placement import MemoryPolicy, size_label
 
 # An interpreter that binds itself has already touched some memory, wherever it happened to start.
 _START_UP_BYTES = 16 * MIB
@@ -41,7 +41,7 @@ def policy_drift(audit: RankAudit, home: Home) -> Iterator[Notice]:
         yield Notice("policy-lost", cause, "remove the numactl or set_mempolicy call that resets the policy")
 
 
-def leads_away(policy: Policy, home: Home) -> bool:
+def leads_away(policy: MemoryPolicy, home: Home) -> bool:
     """For a rank on node 1, bind:0 and interleave:0-1 lead away. bind:0-1 doesn't: it takes the nearest node first."""
     if "interleave" in policy.name:
         return not policy.nodes <= home.memory_nodes
@@ -83,4 +83,4 @@ def filling_nodes(ranks: Sequence[RankAudit], cpu_nodes: Sequence[int], tree: Tr
                 f"node {format_list(nodes)} has {size_label(left)} of {size_label(total)} left. Once that is used up, "
                 f"the kernel can kill {some(labels)}, although other nodes have {size_label(elsewhere)}"
             )
-            yield Notice("node-filling", cause, "use less host memory, or memory=host (NEMO_NUMA_MEMORY=host)")
+            yield Notice("node-filling", cause, "use less host memory, or the default memory=auto")

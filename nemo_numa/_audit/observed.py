@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nemo_numa._audit.processes import Snapshot, read_stat
-from nemo_numa._rank.host.numa_maps import Pages, Policy, read_pages, read_policy
+from nemo_numa._rank.host.numa_maps import Pages, read_pages, read_policy
 from nemo_numa._rank.host.process import Process
+from nemo_numa._rank.placement import MemoryPolicy
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Observed:
 
     pid: int
     threads: list[Thread]
-    policies: dict[int, Policy]  # By thread id.
+    policies: dict[int, MemoryPolicy]  # By thread id.
     pages: Pages | None
 
     @property
@@ -34,7 +35,7 @@ class Observed:
         return next(thread for thread in self.threads if thread.tid == self.pid)
 
     @property
-    def policy(self) -> Policy | None:
+    def policy(self) -> MemoryPolicy | None:
         """The main thread's memory policy."""
         return self.policies.get(self.pid)
 

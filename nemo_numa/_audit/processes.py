@@ -12,8 +12,8 @@ from nemo_numa._rank.bind.record import Record, parse_record, posted_by
 from nemo_numa._rank.gpus import VIEW_VARIABLES
 from nemo_numa._rank.host.containers import inner_pid
 from nemo_numa._rank.host.process import Process, all_processes
-from nemo_numa._rank.inheritance import RECORD_VARIABLE
 from nemo_numa._rank.launchers import LAUNCHERS
+from nemo_numa._rank.variables import RECORD_VARIABLE
 
 # An environment with none of these words says nothing about a rank. Most of a host's thousands of processes have such
 # an environment, and parsing and keeping those would take most of an audit's time and memory.

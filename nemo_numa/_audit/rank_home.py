@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nemo_numa._audit.processes import Snapshot
-from nemo_numa._audit.release_1_0 import options_of
 from nemo_numa._audit.running_ranks import RunningRank
 from nemo_numa._rank import options
-from nemo_numa._rank.bind.evidence import Evidence, wanted_gpus
+from nemo_numa._rank.bind.decision import Asker, Event, Evidence, Kind, Role, State, wanted_move
 from nemo_numa._rank.bind.record import devices_word
 from nemo_numa._rank.bind.view import has_rank_for_each_gpu, jax_gpus
 from nemo_numa._rank.discovery import discover
@@ -32,7 +31,6 @@ from nemo_numa._rank.placement import RankPlacement
 from nemo_numa._rank.plan.memory import place_memory
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner, guess_gpus
-from nemo_numa._rank.records import replace
 
 _PLACING_OPTIONS = ("cpus", "numa_nodes", "gpus_per_rank", "ranks_per_gpu")
 _RUN_IT_THERE = "run audit in the rank's container or job step, or give --numa-nodes with one node per local rank"
@@ -91,7 +89,7 @@ class HomeFinder:
     def _checked_against_driver(self, claimed: Home | None, rank: RunningRank) -> Home:
         """A guess yields to the driver. A record of stated or used GPUs yields only if the rank holds none of them.
 
-        From inside, a process sees more than the driver shows: which memory is work, and what it has since freed.
+        From inside, a process sees more than the driver shows: which GPUs have its models, even those it has freed.
         """
         holds_claimed_gpu = claimed is not None and not set(claimed.gpus).isdisjoint(rank.held_gpus)
         if claimed and holds_claimed_gpu and claimed.gpu_from in ("stated", "used"):
@@ -108,38 +106,39 @@ class HomeFinder:
         return replace(claimed, gpus=actual.gpus, gpu_from=claimed.gpu_from if keeps_source else actual.gpu_from)
 
     def _wanted_gpus(self, rank: RunningRank, claimed: Home | None) -> tuple[tuple[str, ...], str]:
-        """The GPUs that following's rule gives for what the driver shows, and the rule's name."""
+        """The GPUs that a process belongs beside, by what the driver shows, and the `gpu_from` for that."""
         guess = claimed.gpus if claimed else ()
-        numbered, evidence = self._launchers_evidence(rank)
+        numbered, role = self._launchers_role(rank)
         if not {*guess, *rank.held_gpus} <= set(numbered):
-            numbered, evidence = list(dict.fromkeys([*guess, *rank.held_gpus])), Evidence()
+            numbered = list(dict.fromkeys([*guess, *rank.held_gpus]))
+            role = Role(gpu_nodes=(None,) * len(numbered))
 
-        if guess:
-            evidence.launcher_gpus = tuple(map(numbered.index, guess))
         held = frozenset(map(numbered.index, rank.held_gpus))
-        if held.isdisjoint(evidence.launcher_gpus) or not (guess or evidence.one_rank_per_gpu):
-            evidence.launcher_gpus = ()  # The guess is disproved, or too weak to outrank a context.
-        evidence.memory = {numbered.index(gpu): size for gpu, size in rank.gpu_work.items()}
-        evidence.contexts = held if len(held) == 1 else frozenset()  # A process's only context is no stray one.
-        evidence.doubtful_contexts = frozenset(map(numbered.index, rank.own_gpus))
-        wanted = wanted_gpus(evidence)
-        assert wanted, "a rank that holds a GPU has a context"
-        return tuple(numbered[index] for index in wanted.gpus if index < len(numbered)), wanted.source
+        guessed = tuple(map(numbered.index, guess)) or role.own_gpus
+        if held.isdisjoint(guessed):
+            guessed = ()  # The guess is disproved.
+        role = replace(role, guess=guessed, own_gpus=guessed if role.own_gpus else ())
+        # Memory shows work. A process's only context is no stray one either. Other contexts yield to a guess.
+        used = frozenset(map(numbered.index, rank.own_gpus))
+        if not rank.gpu_work and len(held) > 1 and guessed:
+            used = frozenset()
+        # A rank with a small model on its own GPU may once load a large checkpoint onto another.
+        used |= {gpu for gpu in role.own_gpus if numbered[gpu] in rank.gpu_work}
+        move = wanted_move(State(role, Evidence(used=used)), Event(Asker.HOOK, Kind.START))
+        assert move, "a rank that holds a GPU has a context"
+        return tuple(numbered[index] for index in move.gpus if index < len(numbered)), move.source
 
-    def _launchers_evidence(self, rank: RunningRank) -> tuple[list[str], Evidence]:
-        """The addresses of the GPUs in the rank's own order, and its launcher's guess. Empty if they are unknown."""
+    def _launchers_role(self, rank: RunningRank) -> tuple[list[str], Role]:
+        """The addresses of the GPUs in the rank's own order, and what its launcher says. Empty if they are unknown."""
         identity, settings = rank.identity, self._settings(rank)
         if identity and identity.launcher and not settings.nodes_by_rank:
             with contextlib.suppress(NumaError):
                 planner = self._planner(rank, identity, settings)
-                evidence = Evidence(
-                    launcher_gpus=guess_gpus(planner, identity, []),
-                    one_rank_per_gpu=has_rank_for_each_gpu(identity, planner),
-                    gpus_per_rank=planner.gpus_per_rank,
-                )
+                own_gpus = guess_gpus(planner, identity) if has_rank_for_each_gpu(identity, planner) else ()
+                role = Role(gpu_nodes=planner.gpu_nodes, gpus_per_rank=planner.gpus_per_rank, own_gpus=own_gpus)
                 if planner.machine.order_known:
-                    return [gpu.location.address or "" for gpu in planner.gpus], evidence
-        return [], Evidence()
+                    return [gpu.location.address or "" for gpu in planner.gpus], role
+        return [], Role()
 
     def _from_record(self, rank: RunningRank) -> Home | None:
         for process in (rank.process, *rank.workers):
@@ -152,9 +151,7 @@ class HomeFinder:
             if is_current and placement.nodes and self.nodes.keys() >= set(placement.nodes):
                 if not record.sets_cpus:
                     placement = replace(placement, cpus=None)
-                # Releases before 1.2.0 don't say how they chose the GPU, so their choice counts as a guess.
-                gpu_from = placement.gpu_from or ("environment" if placement.gpu_addresses else "stated")
-                return self._home("marker", gpu_from, placement, placement.sets_memory)
+                return self._home("marker", placement.gpu_from or "stated", placement, placement.sets_memory)
         return None
 
     def _beside(self, addresses: tuple[str, ...], gpu_from: str, rank: RunningRank) -> Home:
@@ -176,7 +173,7 @@ class HomeFinder:
         """The home that a binding would give the rank at its start."""
         identity, settings = rank.identity or Identity(), self._settings(rank)
         planner = self._planner(rank, identity, settings)
-        gpus = jax_gpus(rank.process.environ or {}, planner) or guess_gpus(planner, identity, [])
+        gpus = jax_gpus(rank.process.environ or {}, planner) or guess_gpus(planner, identity)
         basis = "numa_nodes" if settings.numa_nodes else "gpu"
         gpu_from = "stated" if settings.nodes_by_rank else "environment"
         return self._home(basis, gpu_from, planner.place(identity.local_rank, *gpus))
@@ -193,7 +190,7 @@ class HomeFinder:
 
     def _settings(self, rank: RunningRank) -> Settings:
         """Those of the rank's options that decide its nodes."""
-        values = options_of(rank.process)
+        values = options.from_environment(rank.process.environ or {})
         if rank.process.posted and rank.process.record:
             values.update(rank.process.record.options)
         if "ranks_per_gpu" in self._stated:

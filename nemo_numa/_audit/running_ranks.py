@@ -14,8 +14,8 @@ from nemo_numa._audit.gpu_holders import GpuHolders
 from nemo_numa._audit.processes import ProcessTable, Snapshot
 from nemo_numa._rank import slurm
 from nemo_numa._rank.errors import InputError, NumaError
+from nemo_numa._rank.handoff import Handoff
 from nemo_numa._rank.identity import Identity, identify
-from nemo_numa._rank.inheritance import Inheritance
 from nemo_numa._rank.launchers import LAUNCHERS, WRAPPERS, launcher_in
 
 
@@ -158,8 +158,8 @@ def _is_followed_from(process: Snapshot, identity: Identity | None) -> bool:
     """Whether `identity` is that of a host's only task, which was left unbound so that its workers can bind."""
     if not (identity and identity.launcher and identity.launcher.starts_tasks and identity.local_size == 1):
         return False
-    inheritance = Inheritance.read(process.environ or {})
-    return inheritance is not None and inheritance.no_rank == identity.signature and process.record is None
+    handoff = Handoff.read(process.environ or {})
+    return handoff is not None and handoff.no_rank == identity.signature and process.record is None
 
 
 def _identity(process: Snapshot) -> Identity | None:

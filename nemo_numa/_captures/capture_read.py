@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, StrictBool
@@ -17,7 +18,6 @@ from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.idsets import ID_LIMIT, parse_id
 from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port
 from nemo_numa._rank.pci import normalize_address
-from nemo_numa._rank.records import replace
 
 _START = re.compile(r'\{\s{0,200}"')
 _LARGEST = 1 << 62
@@ -119,6 +119,8 @@ class _Capture(_Header):
     caches: _CpuGroups = ()
     sockets: _CpuGroups = ()
     isolated: str | None = None
+    gpu_memory_nodes: StrictBool = False
+    preferred_many: StrictBool = True
     limits: _Limits = EMPTY
     order_known: StrictBool = True
     no_driver: _Notice | None = None
@@ -185,6 +187,8 @@ def _machine(capture: _Capture) -> Machine:
             _ids(limits.affinity, sets), _ids(limits.cpuset, sets), _ids(limits.memory_nodes, sets), limits.memory
         ),
         isolated=_ids(capture.isolated, sets) or frozenset(),
+        reports_gpu_memory=capture.gpu_memory_nodes,
+        has_preferred_many=capture.preferred_many,
         visible=capture.visible,
         order_known=capture.order_known,
         hidden_gpus=hidden_gpus,

@@ -31,6 +31,8 @@ def capture_text(machine: Machine) -> str:
         "caches": _groups(machine.caches),
         "cores": _groups(machine.cores),
         **({"isolated": format_list(machine.isolated)} if machine.isolated else {}),
+        **({"gpu_memory_nodes": True} if machine.reports_gpu_memory else {}),
+        **({} if machine.has_preferred_many else {"preferred_many": False}),
         "limits": {
             "affinity": _ids(limits.affinity),
             "cpuset": _ids(limits.cpuset),

@@ -41,6 +41,7 @@ def read_hwloc(document: Element) -> Topology:
         caches=processors.groups(_CACHE),
         sockets=processors.groups(_SOCKET),
         limits=processors.limits(),
+        reports_gpu_memory=any(each.get("subtype") == "GPUMemory" for each in root.iter("object")),
     )
     return Topology(machine, "hwloc", no_gpus=devices.why_no_gpus())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._rank.discovery import discover
@@ -11,7 +12,6 @@ from nemo_numa._rank.gpus.nvidia import names_ids, visible_indices
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.options import Settings
-from nemo_numa._rank.records import replace
 
 
 def read_live(settings: Settings, environ: Mapping[str, str], tree: Tree) -> Machine:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nemo_numa._captures import bounds
 from nemo_numa._captures.pci_devices import check_unique, in_order, is_efa, partition_locations
@@ -13,7 +14,6 @@ from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.idsets import parse_id
 from nemo_numa._rank.machine import Gpu, Location, Machine, Node, Port
 from nemo_numa._rank.pci import AMD, NVIDIA, is_gpu, normalize_address
-from nemo_numa._rank.records import replace
 
 _NETWORK_CLASS, _INFINIBAND_CLASS = 0x02, 0x0207
 _NO_GPUS = "none of its <pci> elements has a GPU's class or a <gpu> element"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from nemo_numa._rank.machine import Gpu, Location
 from nemo_numa._rank.pci import AMAZON, address_order
-from nemo_numa._rank.records import replace
 
 _MELLANOX = 0x15B3
 _MOST_PARTITIONS = 8  # A PCI device has that many functions, and an MI300X that many compute dies.

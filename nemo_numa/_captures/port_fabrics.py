@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nemo_numa._captures.pci_devices import is_dpu
 from nemo_numa._rank.host.devices import read_id
 from nemo_numa._rank.host.rdma import RDMA_DEVICES
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Machine, Port
-from nemo_numa._rank.records import replace
 
 
 def with_fabrics(machine: Machine, tree: Tree) -> Machine:

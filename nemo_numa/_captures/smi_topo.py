@@ -42,6 +42,7 @@ def read_smi_topo(text: str) -> Topology:
         for row, node in zip(rows, gpu_nodes, strict=True)
     )
     machine = Machine(nodes, gpus, nics.ports(), all_nodes=False, nodes_numbered=numbered)
+    machine.reports_gpu_memory = any(_numbers(row, GPU_NODE, sets) - listed for row in rows)
     return Topology(machine, "nvidia-smi", (*_cpu_warnings(rows), *nics.warnings()))
 
 

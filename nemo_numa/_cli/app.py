@@ -31,13 +31,22 @@ _COMMANDS = (
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from nemo_numa._submit import archive  # Imported late, to spare every other command.
+
         print(f"nemo-numa {VERSION}")
+        print(f"{archive.zip_sha256()}  {archive.zip_name()}")  # As sha256sum prints it.
         raise typer.Exit
 
 
 def _program(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Print the version, and the SHA-256 of the zip that ships with a job.",
+        ),
     ] = False,
 ) -> None:
     """Put every training rank on the CPUs, memory and NIC beside its GPU."""

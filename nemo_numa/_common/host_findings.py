@@ -12,15 +12,11 @@ from typing import Any
 from nemo_numa._common.inputs import MIB
 from nemo_numa._common.notices import some
 from nemo_numa._rank.errors import Notice
-from nemo_numa._rank.hazards import CPUSET_REWRITES
 from nemo_numa._rank.host import containers
-from nemo_numa._rank.host.cgroup import kubelet_can_erase_masks
-from nemo_numa._rank.host.containers import read_cpuset
-from nemo_numa._rank.host.health import Link, balances_automatically, gpu_memory_nodes, read_links, read_usage
-from nemo_numa._rank.host.nodes import read_nodes
+from nemo_numa._rank.host.health import Link, balances_automatically, read_links, read_usage
+from nemo_numa._rank.host.nodes import gpu_memory_nodes, read_nodes
 from nemo_numa._rank.host.rdma import read_ports
 from nemo_numa._rank.host.tree import Tree
-from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.placement import size_label
 
@@ -36,10 +32,7 @@ def before_the_job(ranks: Sequence[Mapping[str, Any]], tree: Tree) -> list[Notic
     placed = [rank for rank in ranks if rank["status"] != "refused"]
     gpus = [address for rank in ranks for address in rank["gpus"]]
     without_policy = sum(rank["memory"]["policy"] in ("none", "first-touch") for rank in placed)
-    findings = host_findings(tree, gpus, [os.getpid()], without_policy)
-    if _kubelet_may_erase(tree, {rank["cpus"] for rank in placed if rank["cpus"]}):
-        findings.append(CPUSET_REWRITES)
-    return findings
+    return host_findings(tree, gpus, [os.getpid()], without_policy)
 
 
 def host_findings(tree: Tree, gpus: Sequence[str], pids: Sequence[int], ranks_without_policy: int) -> list[Notice]:
@@ -89,7 +82,7 @@ def _file_cache_on_gpus(tree: Tree, gpus: Sequence[str]) -> Iterator[Notice]:
                 f"which is the memory of GPU {address}"
             )
             remedy = (
-                "write 1 to /proc/sys/vm/drop_caches before the job, and keep files out with memory=host; "
+                "write 1 to /proc/sys/vm/drop_caches before the job, and keep files out by binding every rank; "
                 "or load the driver with NVreg_CoherentGPUMemoryMode=driver"
             )
             yield Notice("gpu-file-cache", cause, remedy)
@@ -135,17 +128,6 @@ def _low_memlock(tree: Tree, pid: int) -> Iterator[Notice]:
         cause = f"the memlock limit is {_small_size(limit)}, and RDMA must lock every buffer that it registers"
         remedy = "use `ulimit -l unlimited`, `--ulimit memlock=-1` in Docker, or the IPC_LOCK capability in a pod"
         yield Notice("low-memlock", cause, remedy)
-
-
-def _kubelet_may_erase(tree: Tree, rank_cpus: set[str]) -> bool:
-    """Whether the kubelet may rewrite this pod's cpuset, and so undo a binding to one of the lists in `rank_cpus`."""
-    if not kubelet_can_erase_masks(tree):
-        return False
-    cpuset = read_cpuset(tree, os.getpid()) or frozenset()
-    # The kubelet leaves a pod with exclusive CPUs alone. Such a pod has as many CPUs as its CPU limit.
-    is_exclusive = any(quota.cpus == len(cpuset) for quota in containers.read_cpu_quotas(tree, os.getpid()))
-    has_narrower_ranks = bool(rank_cpus - {format_list(cpuset)})
-    return has_narrower_ranks and not is_exclusive
 
 
 def _small_size(size: int) -> str:

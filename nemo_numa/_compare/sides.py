@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
-from nemo_numa._rank.inheritance import RECORD_VARIABLE
+from nemo_numa._rank.variables import RECORD_VARIABLE
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 

@@ -12,6 +12,7 @@ from nemo_numa._nccl_test.environment import process_count, rank_variables
 from nemo_numa._nccl_test.stacks import Stack
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
+from nemo_numa._submit.preamble import carried_command
 
 BUILD_DIR = "/opt/nccl_tests/build"
 _SIZES = {
@@ -115,9 +116,6 @@ def _binding_prefix(
     binding: Binding, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
 ) -> list[str]:
     """The words between mpirun and the benchmark that bind each rank."""
-    # Only a bound run needs the packer, so the other runs are spared its import.
-    from nemo_numa._carry.payload import carried_command
-
     # The workers don't inherit the launcher's NEMO_NUMA_* variables, so their values travel as arguments.
     # A benchmark has no Python workers to follow, so it is bound at its start.
     values = options.merge(binding.arguments, environ, {"follow": "off"})
@@ -128,4 +126,6 @@ def _binding_prefix(
     if device is not None and device.strip() != "-1" and not settings.nodes_by_rank:
         cause = f"{_DEVICE} chooses the benchmark's GPU, and the binding goes by the local rank"
         raise InputError("bad-option", cause, "unset it, or name each process's node with --numa-nodes")
+    if not settings.ranks_per_gpu:
+        values.setdefault("gpus_per_rank", "1")  # The benchmarks take their local rank's GPU, so this is no guess.
     return ["-x", f"{options.FLAG}=1", *carried_command(values, binding.python)]

@@ -10,7 +10,7 @@ from typing import Any
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._common.host_findings import before_the_job
 from nemo_numa._plan import trials
-from nemo_numa._plan.plan import default_ranks, nic_advice, rejected_json, unplaced
+from nemo_numa._plan.plan import default_ranks, memory_advice, nic_advice, rejected_json, unplaced
 from nemo_numa._rank import options, slurm
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
@@ -99,7 +99,7 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     advice, result.rejected_ports = nic_advice(planner, placements)
     if flag_is_off:
         advice.append(_FLAG_OFF)
-    advice += hazards(os.environ)
+    advice += [*hazards(os.environ), *memory_advice(machine, settings)]
     for notice in [*advice, *before_the_job(result.ranks, Tree())]:
         result.add("warning", notice.args)
     return result
@@ -115,7 +115,7 @@ def _for_nic_advice(planner: Planner, rank: int, reported: dict[str, Any]) -> Ra
 def _run_trials(
     result: CheckResult, arguments: dict[str, str], ranks: int | None, planner: Planner
 ) -> list[dict[str, Any]]:
-    # A trial may wait for NVML, pynvml and nvidia-smi in turn.
+    # A trial may wait for pynvml, and then twice for nvidia-smi.
     seconds = int(min(3 * planner.settings.driver_timeout + _START_UP_SECONDS, _LONGEST_SECONDS))
     tasks = _sruns_tasks(os.environ)
     if tasks > 1 and ranks is None:  # A node's only task mostly starts torchrun.

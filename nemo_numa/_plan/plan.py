@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nemo_numa._common.notices import warnings_as_sentences
@@ -12,9 +12,9 @@ from nemo_numa._rank.errors import InputError, Notice, NumaError
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.options import MOST_RANKS, Settings
 from nemo_numa._rank.placement import RankPlacement
+from nemo_numa._rank.plan.memory import why_auto_means_host
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from nemo_numa._rank.records import replace
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ def make_plan(machine: Machine, settings: Settings, ranks: int | None = None, *,
     notices = [notice for placement in placements for notice in placement.notices]
     if not machine.nodes_numbered:
         placements = [replace(placement, nodes=(), memory_nodes=frozenset()) for placement in placements]
-    return Plan(machine, settings, placements, distinct([*notices, *advice]), rejected)
+    return Plan(
+        machine, settings, placements, distinct([*notices, *advice, *memory_advice(machine, settings)]), rejected
+    )
 
 
 def default_ranks(planner: Planner) -> int:
@@ -87,6 +89,16 @@ def rejected_json(rejected_ports: dict[str, str]) -> list[dict[str, str]]:
 
 def distinct(notices: list[Notice]) -> list[Notice]:
     return list({notice.args: notice for notice in notices}.values())
+
+
+def memory_advice(machine: Machine, settings: Settings) -> list[Notice]:
+    """Say where the default memory policy is less local than usual."""
+    reason = why_auto_means_host(machine)
+    if not (reason and settings.memory == "auto" and len(machine.cpu_nodes) > 1):
+        return []
+    cause = f"{reason}, so memory=auto means host. Once file cache fills a rank's node, its new pages go to other nodes"
+    remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"
+    return [Notice("memory-less-local", cause, remedy)]
 
 
 def nic_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:

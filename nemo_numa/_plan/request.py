@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nemo_numa._captures.live import read_live
 from nemo_numa._captures.reader import read_topology
@@ -18,7 +18,6 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.machine import Limits, Machine
 from nemo_numa._rank.options import MOST_RANKS
-from nemo_numa._rank.records import replace
 
 
 @dataclass(frozen=True)

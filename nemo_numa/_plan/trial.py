@@ -10,10 +10,18 @@ import sys
 from typing import Any
 
 from nemo_numa._rank.bind.binding import Binding
-from nemo_numa._rank.errors import NumaError
-from nemo_numa._rank.inheritance import Inheritance
+from nemo_numa._rank.bind.decision import STATED, Asker, Event, Kind
+from nemo_numa._rank.errors import Notice, NumaError
+from nemo_numa._rank.handoff import Handoff
+from nemo_numa._rank.variables import FLAG
 
 _PIECE = 500  # srun mixes its tasks' lines where they are longer than 1024 bytes.
+_ONLY_RANK = Notice(
+    "one-rank-many-gpus",
+    "the host's only rank sees GPUs on several nodes, so it is bound only once it shows which of them it uses. "
+    "It was tried beside the first GPU",
+    "to bind the rank as it starts, set gpus_per_rank",
+)
 
 
 def command(arguments: dict[str, str], rank_variable: str, seconds: int) -> list[str]:
@@ -29,15 +37,23 @@ def outcome_in(output: str, local_rank: int) -> dict[str, Any] | None:
 
 
 def _try_binding(arguments: dict[str, str]) -> dict[str, object]:
-    binding = Binding(Inheritance(arguments, {}), dict(os.environ), frozenset(os.sched_getaffinity(0)))
+    """Bind as a rank does that starts, and then gives its local rank's GPUs a model."""
+    os.environ.pop(FLAG, None)  # `check` warns of a flag that is off, and tries the ranks all the same.
+    handoff = Handoff({**arguments, "on_error": "fail"})
+    binding = Binding(handoff, Asker.HOOK, dict(os.environ), frozenset(os.sched_getaffinity(0)))
     try:
-        binding.add_guess(asked=True)
-        binding.reconcile(asked=True)
+        binding.handle(Event(Asker.BIND, Kind.START))
+        if binding.record:
+            binding.handle(Event(Asker.BIND, Kind.USE, binding.record.placement.gpu_indices))
+        else:
+            binding.handle(Event(Asker.BIND, Kind.STATE, (0,)))
     except NumaError as error:
         return {"error": error.args}
     assert binding.record
     placement = binding.record.placement
     notices = [notice.args for notice in binding.placer.warnings]
+    if placement.gpu_from == STATED and placement.gpu_indices and binding.state.role.sees_several_nodes:
+        notices.append(_ONLY_RANK.args)
     return {"placement": {**placement.as_json(), "status": placement.status}, "notices": notices}
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from nemo_numa._common import children
 from nemo_numa._plan import trial
-from nemo_numa._rank import inheritance
 from nemo_numa._rank.errors import NumaError
 
 _AT_ONCE = 16
@@ -53,9 +52,7 @@ def through_srun(arguments: dict[str, str], count: int, seconds: int) -> list[di
 
 
 def _environment(**numbers: int) -> dict[str, str]:
-    environment = {**os.environ, **{name: str(number) for name, number in numbers.items()}}
-    environment.pop(inheritance.VARIABLE, None)  # The hook would bind the trial first, with the job's options.
-    return environment
+    return {**os.environ, **{name: str(number) for name, number in numbers.items()}}
 
 
 def _output_of(child: children.Child) -> str:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
+
+from . import slurm
 from .errors import NumaError
 from .gpus import host_gpus, with_gpus
 from .host import cgroup
 from .host.cpus import read_isolated_cpus, sockets_of_nodes, with_cpu_groups
-from .host.nodes import read_nodes
+from .host.nodes import gpu_memory_nodes, read_nodes
 from .host.rdma import read_ports
 from .host.tree import Tree
 from .machine import Machine
 from .options import Settings
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
 # The groups of CPUs that each policy goes by. Reading a kind of group opens a file for most CPUs.
 _CPU_GROUPS_FOR = {"exclusive": "cores", "core-complex": "caches", "socket": "sockets"}
+_PREFERRED_MANY_SINCE = (5, 15)
 
 
 def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whole: bool = False) -> Machine:
@@ -42,14 +43,14 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
 
 def read_nodes_and_limits(environ: Mapping[str, str], tree: Tree) -> Machine:
     machine = Machine(read_nodes(tree), isolated=read_isolated_cpus(tree))
+    machine.reports_gpu_memory = not machine.nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
+    machine.has_preferred_many = not cgroup.is_linux_before(_PREFERRED_MANY_SINCE, os.uname().release)
     limits = machine.limits = cgroup.read_limits(tree, machine.online_cpus)
     nodes = machine.nodes.values()
     if not nodes or any(node.cpus is None for node in nodes) or len(limits.memory_nodes or ()) > len(nodes):
         cause = "/sys/devices/system/node does not describe this host's nodes"
         raise NumaError("bad-sysfs", cause, "mount /sys in the container, and leave that folder unmasked")
     if "SLURM_JOB_ID" in environ and limits.cpuset and limits.cpuset != limits.affinity:
-        from . import slurm  # Imported late, to speed up the start of ranks outside Slurm.
-
         confined = limits.cpuset < machine.online_cpus and "slurm" in cgroup.read_groups(tree)
         limits.cpuset = slurm.allocation(limits.cpuset, confined, environ)
     return machine

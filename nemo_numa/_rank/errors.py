@@ -6,6 +6,26 @@ EXIT_FINDING = 1
 EXIT_USAGE = 2
 EXIT_UNBOUND = 78  # EX_CONFIG in sysexits.h
 
+# What Python raises for a fault in our code, or for a damaged copy of it.
+_FAULTS = (
+    AssertionError,
+    AttributeError,
+    EOFError,
+    ImportError,
+    IndexError,
+    KeyError,
+    ModuleNotFoundError,
+    NameError,
+    OverflowError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    UnicodeDecodeError,
+    UnicodeEncodeError,
+    ValueError,
+    ZeroDivisionError,
+)
+
 
 class NumaError(Exception):
     """Something stops a rank from being bound, or a command from answering. `code` is stable across releases.
@@ -41,6 +61,18 @@ class NoRankError(NumaError):
 
 class Notice(NumaError):
     """A warning. It has an error's parts, and is reported rather than raised."""
+
+
+def raise_if_from_program(error: Exception) -> None:
+    """Call this before treating an exception as the kernel's refusal, or as a fault of ours.
+
+    Python runs a signal handler in the middle of whatever code the main thread is in. So a handler that raises, for a
+    timeout or to have a checkpoint saved, may raise inside our code. Such an exception is known by its type.
+    """
+    # A handler's TimeoutError is an OSError too, but has no error number.
+    is_from_kernel = isinstance(error, OSError) and not (isinstance(error, TimeoutError) and error.errno is None)
+    if not (is_from_kernel or isinstance(error, NumaError) or type(error) in _FAULTS):
+        raise error
 
 
 def one_line(text: str) -> str:

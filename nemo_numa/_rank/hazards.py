@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from .errors import Notice, counted
+from collections.abc import Mapping
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from .errors import Notice, counted
 
 _PINS_MAIN = "makes OpenMP pin the main thread to one core when torch is imported, and workers inherit that"
 # A variable that moves threads, the values that make it harmless, and what it does otherwise.
@@ -29,12 +27,6 @@ _OTHER_BINDERS = {
 _SWITCHED_OFF = ("", "0", "false", "f", "no", "n", "off")
 
 CPUSET_CURES = "make the pod Guaranteed with whole CPUs, or use Linux 6.2 or later"
-CPUSET_REWRITES = Notice(
-    "cpuset-rewrites",
-    "this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset. nemo_numa can restore the "
-    "binding only in a Python rank, with the follow option on",
-    CPUSET_CURES,
-)
 
 
 def hazards(

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from . import slurm
 from .errors import NumaError
 from .gpus import device_list
 from .host.process import Process
 from .idsets import parse_id
 from .launchers import LAUNCHERS, PALS, SLURM, SLURM_SHELL, TORCHRUN, UNMARKED, Launcher, launcher_in
-from .records import record, replace
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from .machine import Machine
-    from .options import Settings
+from .machine import Machine
+from .options import Settings
 
 _NO_RANK = ("", "-1")  # By the convention of torch and Hugging Face, LOCAL_RANK=-1 means "not distributed".
 
 
-@record
+@dataclass
 class Identity:
     launcher: Launcher | None = None
     local_rank: int = 0  # The rank's place on this host, also under `torchrun --virtual-local-rank`.
@@ -88,14 +85,20 @@ def known_identity() -> Identity:
         return _without_launcher(os.environ)
 
 
-def has_own_device_list(environ: Mapping[str, str]) -> bool:
-    """Whether a script between the launcher and this process gave the process a list of GPUs of its own."""
+def launcher_process() -> Process | None:
+    """The nearest ancestor that is a launcher."""
     for ancestor in Process().ancestors():
         command = ancestor.command()
         if launcher_in(command) or launcher_in(command[1:]):  # A script's first word is its interpreter.
-            launchers_environ = ancestor.environment()
-            return launchers_environ is not None and device_list(launchers_environ) != device_list(environ)
-    return False
+            return ancestor
+    return None
+
+
+def has_own_device_list(environ: Mapping[str, str]) -> bool:
+    """Whether a script between the launcher and this process gave the process a list of GPUs of its own."""
+    launcher = launcher_process()
+    launchers_environ = launcher.environment() if launcher else None
+    return launchers_environ is not None and device_list(launchers_environ) != device_list(environ)
 
 
 def _launchers_in(environ: Mapping[str, str]) -> list[Launcher]:
@@ -119,8 +122,6 @@ def _is_srun(launcher: Launcher, environ: Mapping[str, str]) -> bool:
         return False
     if launcher is PALS and environ.get("PALS_APID", "").replace(".", "", 1).isdecimal():
         return True  # The plugin writes JOB.STEP there, and PALS itself a UUID.
-    from . import slurm  # Imported late, to speed up the start of ranks outside Slurm.
-
     if launcher.local_size in environ or slurm.is_shell(environ):
         return False
     pairs = ((launcher.local_rank, SLURM.local_rank), (launcher.rank, SLURM.rank), (launcher.world, SLURM.world))
@@ -193,8 +194,6 @@ def _restarts(environ: Mapping[str, str]) -> int:
 
 
 def _with_slurms_details(identity: Identity, environ: Mapping[str, str], pid: int | str) -> Identity:
-    from . import slurm  # Imported late, to speed up the start of ranks outside Slurm.
-
     if slurm.is_shell(environ, pid):
         return replace(identity, launcher=SLURM_SHELL, local_size=1, world=1)
     if identity.local_size is None and (tasks := slurm.step_tasks_on_this_node(environ)) > identity.local_rank:

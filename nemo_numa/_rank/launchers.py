@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from .records import record, replace
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .python_command import is_python, parse_python
 
 
-@record
+@dataclass
 class Launcher:
     name: str
     # The names of the launcher's variables. An empty name means that the launcher has no such variable.
@@ -69,15 +73,30 @@ LAUNCHERS = (
 
 # Programs that only start another program, and so are never a rank themselves.
 WRAPPERS = ("sh", "bash", "dash", "zsh", "env", "timeout", "time", "tini", "dumb-init", "sudo", "uv", "nsys", "ncu")
+SHELL_KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")  # These stand before a command.
+# Words that only run the rest of a command.
+_PREFIXES = ("command", "env", "exec", "nice", "nohup", "setsid", "stdbuf", "sudo", "time", "timeout")
+_PREFIX_ARGUMENT = re.compile(r"-.*|\w+=.*|\d[\w.,-]*")  # A flag, an assignment, or a number such as 10m.
 
 
-def launcher_in(command: list[str]) -> tuple[Launcher, str] | None:
-    """The launcher that `command` starts, and the words that name it. None if `command` is no launcher."""
+def _without_prefixes(command: Sequence[str]) -> list[str]:
+    """The command that does the work: `srun train` in `time timeout 2h srun train`."""
     words = list(command)
-    if words and words[0].rpartition("/")[2].startswith("python"):
+    while words and words[0].rpartition("/")[2] in _PREFIXES:
         del words[0]
-        while words and words[0].startswith("-") and words[0] != "-c":
-            del words[0]  # What is left starts with the script or the module.
+        while words and _PREFIX_ARGUMENT.fullmatch(words[0]):
+            del words[0]
+    return words
+
+
+def launcher_in(command: Sequence[str]) -> tuple[Launcher, str] | None:
+    """The launcher that `command` starts, and the words that name it. None if `command` is no launcher."""
+    if list(command[:2]) in (["command", "-v"], ["command", "-V"]):
+        return None  # This only asks whether the launcher exists.
+    words = _without_prefixes(command)
+    if words and is_python(words[0]):
+        python = parse_python(words[1:])
+        words = [python.program, *python.arguments] if python.kind in ("script", "module") else []
     if not words:
         return None
     program = words[0].rpartition("/")[2]

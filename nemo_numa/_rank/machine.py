@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
+
 from .errors import Notice
-from .records import record
+
+_GRACE = re.compile(r"\bG[HB]\d00\b")  # The models that share memory with a Grace CPU, such as GH200 and GB300.
 
 
-@record
+@dataclass
 class Node:
     cpus: frozenset[int] | None = None  # Online CPUs. Empty for GPU or CXL memory.
     memory: int | None = None  # Bytes.
@@ -17,7 +21,7 @@ class Node:
         return self.cpus is None or bool(self.cpus)
 
 
-@record
+@dataclass
 class Location:
     """Where a PCI device sits."""
 
@@ -29,7 +33,7 @@ class Location:
     fault: str | None = None  # Why the node can't be read. A fault stops only the ranks that need this device.
 
 
-@record
+@dataclass
 class Gpu:
     location: Location
     model: str | None = None
@@ -39,7 +43,7 @@ class Gpu:
     partitioned: bool = False  # MIG is on.
 
 
-@record
+@dataclass
 class Port:
     """One port of a NIC."""
 
@@ -61,7 +65,7 @@ class Port:
         return f"{self.name}:{self.number}"
 
 
-@record
+@dataclass
 class Limits:
     """What the job may use. `None` is no limit."""
 
@@ -71,7 +75,7 @@ class Limits:
     memory: int | None = None  # Bytes.
 
 
-@record
+@dataclass
 class Machine:
     nodes: dict[int, Node]
     gpus: tuple[Gpu, ...] = ()  # In the order that a list of visible devices indexes.
@@ -90,6 +94,17 @@ class Machine:
     all_nodes: bool = True  # False where the source lists only the nodes that have devices.
     nodes_numbered: bool = True  # False where the source holds no node numbers, and the keys of `nodes` stand in.
     isolated: frozenset[int] = frozenset()  # CPUs over which the kernel balances no threads (isolcpus).
+    reports_gpu_memory: bool = False  # Whether the source says that a GPU's memory is a NUMA node.
+    has_preferred_many: bool = True  # Whether the kernel has the memory policy MPOL_PREFERRED_MANY.
+
+    @property
+    def has_gpu_memory_nodes(self) -> bool:
+        """Whether the nodes without CPUs are GPU memory, as on GB200. Otherwise they are CXL memory or the like."""
+        without_cpus = self.nodes.keys() - self.cpu_nodes
+        return self.reports_gpu_memory or any(
+            gpu.location.node in without_cpus or (bool(without_cpus) and _GRACE.search(gpu.model or "") is not None)
+            for gpu in self.gpus
+        )
 
     @property
     def cpu_nodes(self) -> list[int]:

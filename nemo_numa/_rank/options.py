@@ -6,20 +6,18 @@ A value stays text until `resolve` parses it in the rank, since flags, variables
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
 from .errors import InputError, counted
 from .idsets import parse_id, parse_list
-from .inheritance import FLAG as FLAG
-from .inheritance import OFF_WORDS as OFF_WORDS
-from .inheritance import ON_WORDS
 from .pci import normalize_address
-from .records import record
+from .variables import FLAG as FLAG
+from .variables import OFF_WORDS as OFF_WORDS
+from .variables import ON_WORDS
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
-
-    Parser = Callable[[str], object]
+Parser = Callable[[str], object]
 
 OPTIONS: dict[str, Option] = {}
 MOST_RANKS = 1024  # On one host.
@@ -136,7 +134,7 @@ def _option(variable: str, default: object, *words: str, parser: Parser | None =
 
 
 # fmt: off
-@record
+@dataclass
 class Settings:
     """A checked value for each option. A list with an entry for each local rank is a tuple."""
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
 from .errors import Notice
 from .idsets import format_list
-from .records import record, replace
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-    from typing import Any
+OUR_POLICIES = ("bind", "preferred", "preferred-many")
 
 
 def policy_label(policy: str, nodes: Collection[int]) -> str:
@@ -21,7 +21,16 @@ def size_label(size: int) -> str:
     return f"{size / 2**30:.1f}GiB"
 
 
-@record
+@dataclass(frozen=True)
+class MemoryPolicy:
+    name: str = "none"  # The kernel's default policy.
+    nodes: frozenset[int] = frozenset()
+
+    def __str__(self) -> str:
+        return policy_label(self.name, self.nodes)
+
+
+@dataclass
 class NicLink:
     """A port that a rank has, and how far the port is from the rank's GPU."""
 
@@ -35,14 +44,14 @@ class NicLink:
         return f"{self.name}:{self.port}"
 
 
-@record
+@dataclass
 class RankPlacement:
     local_rank: int
     gpu_indices: tuple[int, ...] = ()  # Among the visible GPUs.
     gpu_addresses: tuple[str, ...] = ()
     nodes: tuple[int, ...] = ()  # The nodes of the rank's GPUs, in the order of the GPUs.
     cpus: frozenset[int] | None = None  # None if the mask is left alone, or the source lists no CPUs.
-    memory_policy: str = "none"  # bind, preferred or none; once applied, also first-touch or an inherited policy.
+    memory_policy: str = "none"  # Once applied, this may also be first-touch, or any policy that is kept.
     memory_nodes: frozenset[int] = frozenset()
     nics: tuple[NicLink, ...] = ()
     exports: tuple[tuple[str, str], ...] = ()  # Variable and value.
@@ -50,6 +59,7 @@ class RankPlacement:
     status: str = "unbound"  # bound or partial, once the kernel has confirmed it; or following.
     room: int | None = None  # Bytes, under a strict bind: the nodes' memory, divided by the ranks that share them.
     gpu_from: str | None = None  # Why these are the process's GPUs: stated, used, selected or environment.
+    keeps_policy: bool = False  # The memory policy is the program's own, or one that it has inherited.
 
     @property
     def gpu_pci(self) -> str | None:
@@ -65,7 +75,11 @@ class RankPlacement:
 
     @property
     def sets_memory(self) -> bool:
-        return self.memory_policy in ("bind", "preferred")
+        return self.memory_policy in OUR_POLICIES and not self.keeps_policy
+
+    @property
+    def memory(self) -> MemoryPolicy:
+        return MemoryPolicy(self.memory_policy, self.memory_nodes)
 
     def with_notices(self, *more: Notice) -> RankPlacement:
         return replace(self, notices=(*self.notices, *more))

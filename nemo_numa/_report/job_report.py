@@ -118,7 +118,7 @@ class JobReport:
             f"{subject} died by SIGKILL, most likely for filling its strict memory bind"
             f" (memory={tightest.memory} room={tightest.room}), which never spills to another node"
         )
-        remedy = "set memory=host, which can use every node's memory; if it still dies, raise the job's memory limit"
+        remedy = "use the default memory=auto, which can use every node; if it still dies, raise the job's memory limit"
         yield Notice("strict-bind-kill", cause, remedy)
 
     def _error_findings(self) -> Iterator[Notice]:

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from nemo_numa._rank.errors import InputError, counted
-from nemo_numa._rank.follow.carrier import hook_lost
+from nemo_numa._rank.follow.pythonpath import hook_lost
 from nemo_numa._rank.options import Settings, entry_for
 from nemo_numa._submit import executors
 from nemo_numa._submit.lost_hook import how_hook_is_lost

@@ -9,8 +9,7 @@ from typing import Any
 
 from nemo_run.config import Script
 
-from nemo_numa._carry import preamble
-from nemo_numa._submit import executors, nemo_run_internals
+from nemo_numa._submit import executors, nemo_run_internals, preamble
 from nemo_numa._submit.executors import RUN_DIRECTORY
 
 
@@ -36,12 +35,10 @@ class JobFiles:
         return str(path)
 
     def write_preamble(self, flags: list[str], target: preamble.Target) -> str:
-        """Write the script that binds and then starts `target`, and return its path in the rank."""
+        """Write the script that binds and then starts `target`, with its zip. Returns its path in the rank."""
         target = dataclasses.replace(target, words=[self._in_rank(word) for word in target.words])
         file = Path(self.filename).with_suffix(".numa.sh")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"#!/usr/bin/bash\n{preamble.render(flags, target)}")
-        file.chmod(0o755)
+        preamble.write(file, flags, target)
 
         if self.is_local:
             return str(file)

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from nemo_numa._rank.follow.carrier import way_of_losing_hook
+from nemo_numa._rank.follow.pythonpath import way_of_losing_hook
 from nemo_numa._rank.launchers import launcher_in
+from nemo_numa._rank.variables import HANDOFF_VARIABLE
 from nemo_numa._submit.visible_commands import Command
 
 _INHERITED = "$PYTHONPATH"  # Stands for any value that still has the hook.
@@ -34,7 +35,7 @@ def how_hook_is_lost(commands: list[Command], *, installed: bool, task_is_rank: 
         if pythonpath != _INHERITED and not installed:  # An installed package's .pth file needs no PYTHONPATH.
             return f"PYTHONPATH={pythonpath}" if pythonpath else "unset PYTHONPATH"
         way = None
-        if "NEMO_NUMA_FOLLOWING" not in command.variables:
+        if HANDOFF_VARIABLE not in command.variables:
             way = way_of_losing_hook(["env", *command.env_flags], installed)
         if not is_launcher:  # A launcher's workers don't get its interpreter's flags.
             way = way or way_of_losing_hook(command.words, installed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from nemo_numa._carry.preamble import Target
+from nemo_numa._submit.preamble import Target
 
 _PYTHON_ENTRYPOINT = re.compile(r"(.*[\s/])?python[\d.]*(\s+-\w+)*")
 

@@ -14,11 +14,9 @@ from typing import Any
 
 from nemo_run.config import Script
 
-from nemo_numa._carry import preamble
-from nemo_numa._carry.payload import option_flags
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
-from nemo_numa._submit import executors, nemo_run_internals
+from nemo_numa._submit import executors, nemo_run_internals, preamble
 from nemo_numa._submit.executor_checks import check_delivery, check_hook, check_ranks
 from nemo_numa._submit.job_files import JobFiles, ship_partial
 from nemo_numa._submit.launcher_guard import refuse_launcher
@@ -143,7 +141,7 @@ class BoundScript(Script):  # type: ignore[misc]
         return Original(**self.original)
 
     def _flags(self) -> list[str]:
-        return option_flags(self.arguments, self.submitted)
+        return preamble.option_flags(self.arguments, self.submitted)
 
     def _runner_arguments(self, packaging: nemo_run_internals.Packaging | None = None) -> list[str]:
         """The arguments of a Partial's runner, as NeMo-Run makes them."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from nemo_numa._rank.launchers import SHELL_KEYWORDS
 from nemo_numa._submit.original import Original
 
 _HERE_DOCUMENT = re.compile(r"<<-?\s*\W?(\w+)\W?.*?\n\s*\1$", re.DOTALL | re.MULTILINE)
 _QUOTED_TEXT = re.compile(r"\"[^\"]*\"|'[^']*'")
-_COMMAND_SEPARATOR = re.compile(r"&&|;")
+_COMMAND_SEPARATOR = re.compile(r"&&?|\|\|?|;|(?<!=)\(")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
+_BEFORE_A_COMMAND = ("env", "exec", "export", "time", *SHELL_KEYWORDS)
 _REMOVAL = re.compile(r"(?:-u|--unset=)(\w+)")
 
 
@@ -67,6 +69,6 @@ def _command(words: list[str]) -> Command:
             variables[assignment[1]] = assignment[2]
         elif word.startswith("-"):
             env_flags.append(word)
-        elif word.rpartition("/")[2] not in ("env", "exec", "export"):
+        elif word.rpartition("/")[2] not in _BEFORE_A_COMMAND:
             return Command([word, *words], variables, env_flags)
     return Command([], variables, [])

@@ -6,7 +6,7 @@ cuda_packages=(
     jax==0.10.2 jax-cuda13-plugin==0.10.2 jax-cuda13-pjrt==0.10.2
     transformers==5.27.1 lightning==2.6.6 accelerate==1.16.0
     threadpoolctl==3.8.0 gevent==26.9.0
-    pytest charset-normalizer defusedxml nvidia-ml-py
+    pytest charset-normalizer defusedxml nvidia-ml-py py-libnuma
 )
 tools+=("in_own_venv cuda ${cuda_packages[*]}")
 

@@ -11,7 +11,7 @@ from nemo_numa._rank.idsets import format_list, parse_list
 from nemo_numa._rank.machine import Limits, Node
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from nemo_numa._rank.records import replace
+from dataclasses import replace
 from tests.plan.models import codes_of, cpus_of, cpuset, gpu, machine, plan, refusal, settings
 
 

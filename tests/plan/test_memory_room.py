@@ -5,7 +5,7 @@ import pytest
 from nemo_numa._plan.plan import make_plan
 from nemo_numa._rank.hazards import hazards
 from nemo_numa._rank.machine import Gpu, Limits, Location
-from nemo_numa._rank.records import replace
+from dataclasses import replace
 from tests.plan.models import codes_of, cpus_of, gpu, machine, plan, port, refusal, settings
 from tests.support.machines import GIB
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nemo_numa._rank.plan.nic_matching import CostTable, match_nics, nic_distance
-from nemo_numa._rank.records import replace
+from dataclasses import replace
 from tests.plan.models import gpu, machine, plan, port
 
 cost_tables = st.integers(1, 4).flatmap(

@@ -6,6 +6,7 @@ To freeze a new release, add it to `RELEASES` in package.py, and add what it bro
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -28,6 +29,27 @@ from nemo_numa._cluster.lab.record import Lab
 place = {"name": "old", "mark": "0123abcd", "project": "my-project", "zone": "us-central1-a"}
 machine = {"machine_type": "n1-standard-32", "gpu_type": "nvidia-tesla-t4", "gpus": 4, "usd_per_hour": 3}
 Lab(**place, **machine, hours=2, scheduler="volcano", policy="restricted").save()
+"""
+_WRITE_EXPERIMENT = """
+import nemo_run as run
+from nemo_numa import NumaPlugin, Options, __version__, wrap_task
+
+since_1_1 = {} if __version__ == "1.0.0" else {"follow": "on", "gpus_per_rank": 1}
+options = Options(numa_nodes=[0], memory="preferred", **since_1_1)
+tasks = {
+    "path": run.Script("train.py", entrypoint="python", args=["--lr", "1"]),
+    "inline": run.Script(inline="python train.py --lr 1"),
+}
+with run.Experiment("old", id="old_1") as experiment:
+    for name, task in tasks.items():
+        task = wrap_task(task, enabled=True, options=options, delivery="installed")
+        experiment.add(task, executor=run.LocalExecutor(), name=name)
+    task = wrap_task(tasks["path"], enabled=True, options=options, delivery="installed")
+    experiment.add(task, executor=run.LocalExecutor(launcher="torchrun"), name="torchrun")
+    task = wrap_task(run.Partial(run.Script, path="a"), enabled=True, options=options)
+    experiment.add(task, executor=run.LocalExecutor(), name="partial")
+    experiment.add(tasks["path"], executor=run.LocalExecutor(), name="plugin", plugins=[NumaPlugin(options=options)])
+    experiment.dryrun(log=False, delete_exp_dir=False)
 """
 # The first script's rank 0 turns out to use GPU 3. The second script starts two workers that no launcher numbers.
 _FOLLOWED_JOBS = {
@@ -74,6 +96,14 @@ def write_lab(release, package, folder):
     (release.frozen / "lab.json").write_text((folder / "nemo-numa/labs/old/lab.json").read_text())
 
 
+def write_experiment(release, package, folder):
+    """The files from which NeMo-Run opens an experiment again."""
+    stdout_of(package.python("-c", _WRITE_EXPERIMENT, cwd=folder, env={"NEMORUN_HOME": str(folder)}))
+    (release.frozen / "experiment").mkdir(exist_ok=True)
+    for name in ("_CONFIG", "_TASKS", "_VERSION"):
+        shutil.copy(folder / "experiments/old/old_1" / name, release.frozen / "experiment")
+
+
 def outcomes(release, package, folder):
     observe.write_inputs(folder)
     found = {}
@@ -112,6 +142,7 @@ def main(version):
         write_logs(release, package, folder, standins)
         if release.is_at_least(V1_1):
             write_lab(release, package, folder)
+        write_experiment(release, package, folder)
         write_interface(release, package, folder, standins)
 
 

@@ -90,7 +90,8 @@ class Release:
 
 V1_0 = Release("1.0.0", "bf8791b")
 V1_1 = Release("1.1.0", "097e1ac")  # The first release that follows.
-RELEASES = [V1_0, V1_1]  # The oldest comes first.
+V1_2 = Release("1.2.0", "69b00d5")
+RELEASES = [V1_0, V1_1, V1_2]  # The oldest comes first.
 
 
 def stdout_of(result):

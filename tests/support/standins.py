@@ -6,10 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nemo_numa._carry import preamble
-from nemo_numa._carry.payload import option_flags
 from nemo_numa._rank.machine import Gpu, Location
 from nemo_numa._rank.pci import address_numbers
+from nemo_numa._submit import preamble
 from tests.support.paths import require_program
 
 SOURCES = Path(__file__).resolve().parents[1] / "standins"
@@ -61,8 +60,7 @@ class Standins:
 
 def write_preamble(path, words, python=True, **options):
     """The preamble of a task, without the seconds that importing NeMo-Run takes."""
-    path.write_text("#!/usr/bin/bash\n" + preamble.render(option_flags(options), preamble.Target(words, python)))
-    path.chmod(0o755)
+    preamble.write(path, preamble.option_flags(options), preamble.Target(words, python))
     return path
 
 

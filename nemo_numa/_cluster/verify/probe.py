@@ -21,7 +21,7 @@ _DRIVER_TIMEOUT = 30
 
 def _own_addresses(tree: Tree) -> list[str | None]:
     if "kfd" not in tree.names("/dev"):
-        return [gpu.location.address for gpu in query_gpus(_DRIVER_TIMEOUT, with_mig=False)]
+        return [gpu.location.address for gpu in query_gpus(_DRIVER_TIMEOUT)]
     # AMD's device plugin gives a container just the render nodes of its GPUs.
     links = [tree.link(f"/sys/class/drm/renderD{minor}/device") for minor in tree.numbered("/dev/dri", "renderD")]
     return [link.rpartition("/")[2] for link in links if link]

@@ -1,7 +1,5 @@
-"""Binding this process. Start reading at `binding.Binding.reconcile`.
+"""Binding this process. Start reading at `decision`, which has the rules, and then `binding`, which applies them.
 
-`evidence` decides which GPUs are the process's, and `view` plans for them. `placer` carries the plan out through
-`kernel`, and reports the result through `log` and `record`. In a program that has begun, `running` also moves the
-program's `threads` and resizes its thread `pools`. `attempt` binds a process as it starts, and decides what happens
-when a binding fails.
+`view` gathers the facts for a decision, and plans. `placer` carries a plan out through `kernel`, moves the program's
+`threads`, fits its thread `pools`, and reports through `log` and `record`. `ending` stops a rank that can't be bound.
 """

@@ -1,67 +1,72 @@
-"""The one owner of a process's binding.
-
-Start-up, `bind()`, the torch hooks and the watching thread only add to `Binding.evidence` and call `reconcile()`.
-`reconcile()` plans for the GPUs that the evidence points to, and hands a plan that differs from the present one to
-`Placer`, which applies and logs the plan.
-
-Many methods take `asked`. It is true while the user is asking for a binding, through a wrapper or `bind()`. It is false
-when the hook or the watching thread acts by itself.
-"""
+"""The one owner of a process's binding. It holds the lock and the state, and carries out what `decide` answers."""
 
 from __future__ import annotations
 
+import copy
 import os
+import threading
+from _thread import RLock, _local  # gevent replaces these in `threading`, and we need those of real threads.
+from dataclasses import replace
 
-from .. import own_code
-from ..errors import NoRankError, Notice, NumaError
-from ..gpus import list_variables
-from ..hazards import hazards
+from .. import options
+from ..errors import Notice, NumaError, raise_if_from_program
+from ..gpus import VIEW_VARIABLES, list_variables, runtime_addresses
+from ..handoff import Handoff
+from ..host.process import Process
 from ..identity import Identity
-from ..inheritance import Inheritance
-from ..launchers import launcher_in, wrapped_launcher_problem
-from ..placement import RankPlacement, policy_label
-from ..plan.planner import Planner, guess_gpus
-from ..records import replace
-from .evidence import Evidence, Wanted, wanted_gpus
+from ..placement import MemoryPolicy, RankPlacement
+from ..plan.planner import Planner
+from . import ending, kernel, log
+from .decision import (
+    ENVIRONMENT,
+    STATED,
+    Asker,
+    Confirm,
+    Event,
+    Evidence,
+    Fail,
+    Kind,
+    Move,
+    Role,
+    State,
+    decide,
+    wanted_move,
+)
+from .kernel import mask_of, whole_cpuset
 from .placer import Placer
-from .record import Record, devices_word, inherited_record
-from .view import View, has_rank_for_each_gpu, is_multiprocessing_worker, jax_gpus
+from .record import Record, inherited_record, own_record_of
+from .view import View, is_multiprocessing_worker, plan_move
 
-_MOST_MOVES = 3  # A process that changes node more often than this is driving GPUs on several nodes.
-_STRENGTH: dict[str | None, int] = {"environment": 0, "selected": 1, "used": 2, "stated": 3}  # Of each `gpu_from`.
+_CALLS = (Asker.BIND, Asker.FOLLOW)
 
 
 class Binding:
-    """Where this process belongs, and the evidence for that. Hold `lock` while using a Binding.
+    """Where this process belongs, and the evidence for that. `hook` is who asks when the program names a GPU."""
 
-    A forked child starts with no evidence, and treats its parent's placement as inherited.
-    """
+    def __init__(self, handoff: Handoff, hook: Asker, environ: dict[str, str], start_mask: frozenset[int]) -> None:
+        self.handoff = handoff
+        self.hook = hook
+        self.placer = Placer(inherited_record(environ), start_mask)
+        self._environ = environ  # As it was at the start, or when the process was bound.
+        self._begin()
 
-    def __init__(self, request: Inheritance, start_environ: dict[str, str], start_mask: frozenset[int]) -> None:
-        self.request = request
-        self.lock = own_code.RLock()
-        self.placer = Placer(inherited_record(start_environ), start_mask)
-        self._start_environ = start_environ
-        self._reset()
-        # A fork waits until a move is complete, so that no child starts half moved.
-        os.register_at_fork(before=self.lock.acquire, after_in_parent=self.lock.release, after_in_child=self._forked)
-
-    def _reset(self) -> None:
-        self.evidence = Evidence()
-        self.runtime_addresses: tuple[str, ...] = ()  # The visible GPUs in the runtime's order, once it has started.
-        self.wanted: Wanted | None = None  # What the last `reconcile()` aimed for.
+    def _begin(self) -> None:
+        self.state = State()
+        self.has_failed = False  # Whether the last event ended in a failure.
+        self._lock = RLock()
+        self._is_busy = False
         self._view: View | None = None
-        self._guessed_with: tuple[str, ...] | None = None  # The `runtime_addresses` of the launcher's guess.
-        self._guess_notices: list[Notice] = []
-        self._last_attempt: object = None
-        self._strict_nodes: tuple[int, ...] = ()
-        self._moves = 0
-        self._gpus_so_far: set[int] = set()
+        self._runtime_view: View | None = None  # The view from when the GPU runtime started, which no variable changes.
+        self._selections: dict[int, int] = {}  # CUDA selects a GPU for one thread, so this has each thread's last.
+        self._this_thread = _local()
 
-    def _forked(self) -> None:
-        self.lock.release()
-        self._reset()
-        self.placer.reset_after_fork()
+    def for_forked_child(self) -> Binding:
+        """A forked child starts with no evidence, and treats its parent's placement as inherited."""
+        child = copy.copy(self)
+        child.placer = copy.copy(self.placer)
+        child.placer.forget_parent()
+        child._begin()
+        return child
 
     @property
     def record(self) -> Record | None:
@@ -70,262 +75,237 @@ class Binding:
 
     @property
     def view(self) -> View:
-        """The process's options, rank numbers and machine.
-
-        A process that is not a rank reads its environment late, since Ray assigns an actor's GPU after the actor
-        starts.
-        """
-        if self._view is None:
-            is_bound = self.record is not None and self.record.is_own
-            self._view = View(self.request, self._start_environ if is_bound else {**self._start_environ, **os.environ})
+        """The view behind the last decision."""
+        self._view = self._view or View(self.handoff, self._environ, self.hook)
         return self._view
 
-    @view.setter
-    def view(self, view: View | None) -> None:
-        self._view = view
-        self.allow_retry()
-        if view:
-            self.request = view.request
+    def handle(self, event: Event, handoff: Handoff | None = None) -> None:
+        """Decide what follows from an event, and do it. `handoff` has the options of a call of `bind()` or `follow()`.
 
-    def end_start_up(self) -> None:
-        """Call this just before the program begins. A process that is not bound forgets its view and its evidence."""
-        if not (self.record and self.record.is_own):
-            self._reset()
-
-    def allow_retry(self) -> None:
-        """Let the next `reconcile()` act on evidence that the last one has already seen."""
-        self._guessed_with = self._last_attempt = None
-
-    def add_guess(
-        self, command: tuple[str, ...] = (), *, asked: bool, may_start_workers: bool = True
-    ) -> Planner | None:
-        """Add the GPUs that the launcher's numbers suggest. Raises NumaError if the process is no rank.
-
-        Returns the planner behind the guess, or None where the process is bound already and needs no guess.
+        Raises NumaError for those two calls only, and then has changed nothing. May end the process with status 78.
         """
-        view = self.view
-        settings = view.settings
-        if view.bad_numbers:
-            raise view.bad_numbers
-        if found := launcher_in(list(command)):
-            kind = NumaError if found[0].remote else NoRankError
-            raise kind(*wrapped_launcher_problem(*found))
-        record = self._record_that_counts(asked)
-        if record and record.devices == devices_word(view.environ):
-            return None
+        # Libraries select a GPU in every step, so an event that can't change the answer must cost next to nothing.
+        handled: dict[Event, Evidence] = vars(self._this_thread).setdefault("handled", {})
+        if event.asker not in _CALLS and handled.get(event) is self.state.evidence:
+            return
+        with self._lock:
+            if self._is_busy:
+                return  # A signal handler or a finalizer has interrupted this very thread in the middle of a move.
+            try:
+                self._is_busy = True
+                self._handle(self._with_other_selections(event), handoff)
+            finally:
+                self._is_busy = False
+        handled[event] = self.state.evidence
 
-        numbers = view.own_numbers(self.record, has_chosen=False)
-        planner = self._planner(numbers, asked)
-        # A task that is alone on its host usually starts the real ranks. If the task uses a GPU itself, following binds
-        # the task at that point.
-        is_only_task = numbers.launcher and numbers.launcher.starts_tasks and numbers.local_size == 1
-        has_a_choice = len(planner.gpus) > 1 and len(set(settings.nodes_by_rank)) != 1
-        if is_only_task and has_a_choice and may_start_workers and view.follows and not settings.gpus_per_rank:
-            raise NoRankError("no-local-rank", "the task is alone on its host, with several GPUs", "bind its workers")
-        self._guess_notices = []
-        gpus = guess_gpus(planner, numbers, self._guess_notices, view.has_own_gpu_list(planner))
-        self._note_guess(planner, numbers, gpus)
-        if view.follows and may_start_workers and numbers.launcher:
-            self.evidence.jax_gpus = jax_gpus(view.environ, planner)
-        return planner
+    def _with_other_selections(self, event: Event) -> Event:
+        if event.kind is not Kind.SELECT or event.asker in _CALLS:
+            return event
+        self._selections = {thread: gpu for thread, gpu in self._selections.items() if mask_of(thread)}
+        self._selections[threading.get_native_id()] = event.gpus[0]
+        return replace(event, gpus=tuple(sorted(set(self._selections.values()))))
 
-    def _note_guess(self, planner: Planner, numbers: Identity, gpus: tuple[int, ...]) -> None:
-        self.evidence.launcher_gpus = gpus
-        self.evidence.gpus_per_rank = planner.gpus_per_rank
-        self.evidence.one_rank_per_gpu = has_rank_for_each_gpu(numbers, planner)
-
-    def reconcile(self, *, asked: bool = False) -> None:
-        """Bring the kernel's state in line with the evidence. Raises NumaError, and then has changed nothing.
-
-        `asked` says that the user is asking for a binding right now, through a wrapper or `bind()`.
-        """
-        placer = self.placer
-        if placer.is_busy:
-            return  # A signal handler or a fork has interrupted this very thread in the middle of a move.
-        placer.is_busy = True
+    def _handle(self, event: Event, handoff: Handoff | None) -> None:
+        view = self._view = self._view_for(event, handoff)
+        identity = view.own_numbers(self.record, event)
+        self.state = replace(self.state, role=Role(is_rank=identity.launcher is not None))
+        self.has_failed = False
         try:
-            if placer.program:
-                placer.program.notice_outside_changes()
-            self._renew_guess(asked)
-            self.wanted = wanted = wanted_gpus(self.evidence)
-            attempt = (wanted, self.runtime_addresses)
-            is_new = attempt != self._last_attempt  # A failure is not tried again until the evidence changes.
-            self._last_attempt = attempt
-            if wanted and (is_new or asked):
-                self._go_to(wanted, asked)
-            elif asked and self.record:
-                self._keep(self.record, None, asked)
-            if placer.program:
-                placer.program.repair()
-        finally:
-            placer.is_busy = False
-            placer.update_main_thread(asked)
-
-    def _renew_guess(self, asked: bool) -> None:
-        """Once the program has turned to a GPU, find the rank's own GPU among the GPUs that the runtime shows."""
-        evidence = self.evidence
-        has_chosen = evidence.memory or evidence.contexts or evidence.selected or evidence.doubtful_contexts
-        if not has_chosen or self._guessed_with == self.runtime_addresses:
-            return
-        self._guessed_with = self.runtime_addresses
-        if self.record and self.record.is_own and not self.record.placement.gpu_indices:
-            return  # The user has named the rank's node, so its GPU makes no difference.
-        numbers = self.view.own_numbers(self.record, has_chosen=True)
-        planner = self._planner(numbers, asked)
-        self._note_guess(planner, numbers, guess_gpus(planner, numbers, []) if numbers.launcher else ())
-
-    def _go_to(self, wanted: Wanted, asked: bool) -> None:
-        record = self._record_that_counts(asked)
-        if record and self.placer.program and not asked:
-            if wanted.source == "environment":
-                return  # A guess never moves a running program.
-            if self._moves > _MOST_MOVES:
-                wanted = Wanted(tuple(sorted(self._gpus_so_far.union(wanted.gpus))), wanted.source)
-        if record and self._is_surely_for(record, wanted.gpus):
-            self._keep(record, wanted, asked)
-            return
-
-        identity, planned = self._plan(wanted, asked)
-        if planned is None:
-            return
-        before = record.placement if record else None
-        if record and before and set(before.nodes) == set(planned.nodes):
-            if set(before.gpu_addresses) == set(planned.gpu_addresses):
-                self._keep(record, wanted, asked)
+            is_hook = event.asker in (Asker.HOOK, Asker.SITE)
+            if options.read_flag(view.environ) is False or (is_hook and not view.follows):
                 return
-            if record.is_own and before.gpu_from == wanted.source == "selected":
-                return  # The program is looking at one GPU after another, and they are all on its node.
+            if view.bad_numbers and not is_hook:
+                raise view.bad_numbers
+            self._decide_and_apply(event, identity)
+        except Exception as error:
+            raise_if_from_program(error)
+            self.fail(event, error)
+        if event.asker in _CALLS:  # The program's own options now hold, and no longer the site's.
+            self.handoff, self.hook, self._runtime_view = view.handoff, Asker.HOOK, None
+        if (evidence := self.state.evidence.after(event)) != self.state.evidence:
+            self.state = replace(self.state, evidence=evidence)
 
-        if record and record.is_own and self.placer.program:
-            identity, planned = self._as_a_move(record.placement, wanted, identity, planned, asked)
-        if planned is not None:
-            self.placer.place(planned, identity, self.view, self._original_mask(asked), asked)
-            if planned.sets_memory and self._is_strict(wanted, identity, asked):
-                self._strict_nodes = planned.nodes
+    def _view_for(self, event: Event, handoff: Handoff | None) -> View:
+        """A process that is not bound reads its environment late, since Ray assigns an actor's GPU after its start."""
+        if event.asker in _CALLS:
+            return View(handoff or self.handoff, dict(os.environ), event.asker, runtime_addresses())
+        if self._runtime_view:
+            return self._runtime_view
+        environ = {name: value for name, value in self._environ.items() if name not in VIEW_VARIABLES}
+        is_bound = self.record is not None and self.record.is_own
+        environ.update((name, value) for name, value in os.environ.items() if name in VIEW_VARIABLES or not is_bound)
+        if event.kind is Kind.START or event.is_silent:
+            return View(self.handoff, environ, event.asker)
+        self._inherit_from_ancestor()
+        self._runtime_view = View(self.handoff, environ, event.asker, runtime_addresses())
+        return self._runtime_view
 
-    def _as_a_move(
-        self, before: RankPlacement, wanted: Wanted, identity: Identity, planned: RankPlacement, asked: bool
-    ) -> tuple[Identity, RankPlacement | None]:
-        """Count a change of node and warn of it. After too many changes, plan for all of the process's GPUs instead."""
-        self._gpus_so_far.update(before.gpu_indices, wanted.gpus)
-        if self._moves > _MOST_MOVES and not asked:
-            return identity, replace(planned, notices=())  # The warning about several nodes is given only once.
-        if not asked and set(planned.nodes) >= set(before.nodes):
-            return identity, planned  # The process loses no node, so the move is not counted.
-        self._moves += not asked
-        if asked or self._moves <= _MOST_MOVES:
+    def _inherit_from_ancestor(self) -> None:
+        """A helper that its parent has moved still has the parent's old record, or none. It takes the new one."""
+        if self.record and self.record.is_own:
+            return
+        record = next(filter(None, map(own_record_of, Process().ancestors())), None)
+        if record and record.placement.cpus == mask_of(os.getpid()):
+            self.placer.inherit(record)
+
+    def _decide_and_apply(self, event: Event, identity: Identity) -> None:
+        view, record = self.view, self._record_that_counts(event)
+        planner = view.planner(identity, self._original_mask(event))
+        placed = view.placed(record, planner) if record else None
+        self.state = replace(self.state, role=view.role(planner, identity, event), placed=placed)
+        match decide(self.state, event):
+            case Move() as move:
+                self._move(move, event, planner, identity)
+            case Confirm(source) if record:
+                self._confirm(record, source, event, planner, identity)
+            case _ if event.asker in (Asker.WRAPPER, *_CALLS):
+                self.say_following()
+        self._warn_if_stated_gpu_is_idle(event)
+
+    def _move(self, move: Move, event: Event, planner: Planner, identity: Identity) -> None:
+        if event.asker is Asker.SITE and self.record is None and self._job_has_placed_itself(planner, move.gpus):
+            return
+        if identity.launcher is None:  # The process takes a local rank from its GPU.
+            identity = replace(identity, local_rank=move.gpus[0] // len(move.gpus))
+            if event.asker is Asker.WRAPPER or not self.view.follows:  # Nothing suggests that it has siblings.
+                identity = replace(identity, rank=identity.rank or 0, world=identity.world or 1)
+        planned = plan_move(planner, identity.local_rank, move)
+        if move.warning:
+            notices = [notice for notice in planned.notices if notice.code != "gpus-span-nodes"]
+            planned = replace(planned, notices=(*notices, self._move_warning(move.warning, planned)))
+        self.placer.place(planned, planner, identity, self.view, event.asker)
+        self._environ = self.view.environ
+        if event.kind is Kind.SELECT and self.state.placed:
+            self.state = replace(self.state, moves=self.state.moves + 1)
+
+    def _move_warning(self, code: str, planned: RankPlacement) -> Notice:
+        if code == "gpu-changed":
             cause = (
-                f"the process was bound beside the GPU at {before.gpu_pci}, and now uses {planned.gpu_pci}. "
-                "The memory that it has already filled stays where it is, as does its other threads' memory policy"
+                f"the process was bound beside the GPU at {self.record and self.record.placement.gpu_pci}, and now "
+                f"uses {planned.gpu_pci}. The memory that it has already filled stays where it is, as does its other "
+                "threads' memory policy"
             )
+            remedy = f"make the first guess right with {list_variables()} or gpus_per_rank, or call bind(device=N)"
+        elif code == "gpu-guessed":
+            cause = "nothing tells which of its GPUs the process uses, so it gets the nodes of them all"
             remedy = (
-                f"make the first guess right with {list_variables()} or gpus_per_rank, or call bind(device=N) first"
+                "set gpus_per_rank (2, if the ranks take GPUs 0, 2, 4 and so on), or show each rank only its own GPU. "
+                "If a script does that, put the script first, as in `mpirun ./script.sh nemo-numa run -- ./program`"
             )
-            return identity, planned.with_notices(Notice("gpu-changed", cause, remedy))
-        identity, widened = self._plan(Wanted(tuple(sorted(self._gpus_so_far)), wanted.source), asked)
-        cause = "the process keeps changing between GPUs on several nodes, so it gets all those nodes and stays there"
-        notice = Notice("several-gpus", cause, "use a process for each GPU, or name them all in bind(device=[...])")
-        return identity, widened and replace(widened, notices=(notice,))
+        else:
+            cause = "the process keeps changing between GPUs on several nodes, so it gets all those nodes"
+            remedy = "use a process for each GPU, or name them all in bind(device=[...])"
+        return Notice(code, cause, remedy)
 
-    def _record_that_counts(self, asked: bool) -> Record | None:
+    def _confirm(self, record: Record, source: str, event: Event, planner: Planner, identity: Identity) -> None:
+        placement, placed = record.placement, self.state.placed
+        identity = replace(identity, rank=record.rank, local_rank=placement.local_rank)
+        is_explicit = event.asker in (Asker.WRAPPER, Asker.BIND)
+        if is_explicit and (ignored := record.unapplied(self.view.handoff.arguments)):
+            cause = f"the rank is already bound, so these options are not applied: {', '.join(ignored)}"
+            remedy = "give the options to the first binding: wrap_task, run or bind()"
+            self.placer.warn(identity, Notice("already-bound", cause, remedy))
+        if record.is_own and placed and placed.gpus and source != placed.source:
+            placement = replace(placement, gpu_from=source)
+            if placed.source == ENVIRONMENT and placement.sets_memory and planner.settings.memory == "auto":
+                final = plan_move(planner, placement.local_rank, Move(placed.gpus, source))
+                placement = replace(placement, memory_policy=final.memory_policy, memory_nodes=final.memory_nodes)
+        if record.is_own or event.asker is Asker.BIND:  # A helper's place is its parent's business.
+            self.placer.confirm(placement, planner, identity, event.asker)
+
+    def _record_that_counts(self, event: Event) -> Record | None:
         """The present binding, unless it was made for another rank or the process must be bound afresh."""
-        record = self.record
+        record, given = self.record, self.view.given
         if record is None:
             return None
-        if asked or self.placer.program is None:
-            if not record.has_same_launcher_ids(self.view.given):
-                return None
+        if event.kind is Kind.START or event.asker in _CALLS:
             # The hook comes before the program's first line, so the program's own options outrank the hook's.
-            if asked and record.by_following and record.unapplied(self.request.arguments):
-                return None
-        elif not record.is_own:
-            # A child that has numbers of its own and turns to a GPU is a rank, and gets its own binding and log line.
-            given = self.view.given
-            is_rank = given.launcher and not record.has_same_launcher_ids(given) and not is_multiprocessing_worker()
-            if is_rank or not self.placer.program.main_thread_is_within(record):
-                return None
-        return record
+            is_outranked = record.by_hook and record.unapplied(self.view.handoff.arguments)
+            return record if record.has_same_launcher_ids(given) and not is_outranked else None
+        if record.is_own:
+            return record
+        # A child that has numbers of its own and turns to a GPU is a rank, and gets its own binding and log line.
+        is_rank = given.launcher and not record.has_same_launcher_ids(given) and not is_multiprocessing_worker()
+        has_left = record.sets_cpus and not mask_of(os.getpid()) <= (record.placement.cpus or frozenset())
+        return None if is_rank or has_left else record
 
-    def _is_surely_for(self, record: Record, gpus: tuple[int, ...]) -> bool:
-        """Whether a binding is for these GPUs, as far as that can be told without planning again."""
-        placement = record.placement
-        if not placement.gpu_indices:  # The user named its node, or the host has only one node.
-            return record.is_own or record.devices == devices_word(self.view.environ)
-        if addresses := dict(enumerate(self.runtime_addresses)):
-            return set(map(addresses.get, gpus)) == set(placement.gpu_addresses)
-        return set(gpus) == set(placement.gpu_indices) and record.devices == devices_word(self.view.environ)
+    def _original_mask(self, event: Event) -> frozenset[int]:
+        """The CPUs from before any binding of ours. Otherwise a second binding would divide the rank's share again."""
+        record, given, cpuset = self.record, self.view.given, whole_cpuset()
+        is_deliberate = event.kind is Kind.START or event.asker is Asker.BIND
+        now = mask_of(0 if is_deliberate else os.getpid())
+        if record and given.same_mask and not record.has_same_launcher_ids(given) and event.kind is Kind.START:
+            return now  # srun has cut this mask for a new task.
+        if record and (now <= (record.placement.cpus or now) or record.is_own):
+            mask = record.original_mask
+        else:
+            mask = now if is_deliberate or now == cpuset else self.placer.start_mask
+        return mask & cpuset or cpuset
 
-    def _keep(self, record: Record, wanted: Wanted | None, asked: bool) -> None:
-        """Keep the present binding, and record any stronger evidence for it, such as `used` after `environment`."""
-        identity = self.view.own_numbers(record, has_chosen=wanted is not None)
-        identity = replace(identity, rank=record.rank, local_rank=record.placement.local_rank)
-        if asked:
-            if ignored := record.unapplied(self.request.arguments):
-                cause = f"the rank is already bound, so these options are not applied: {', '.join(ignored)}"
-                remedy = "give the options to the first binding: wrap_task, run or bind()"
-                self.placer.warn(identity, Notice("already-bound", cause, remedy))
-            self.placer.return_calling_thread(identity)
-        has_gpu = record.is_own and record.placement.gpu_indices
-        if wanted and has_gpu and _STRENGTH[wanted.source] > _STRENGTH.get(record.placement.gpu_from, 0):
-            self.placer.confirm(identity, wanted.source)
+    def _job_has_placed_itself(self, planner: Planner, gpus: tuple[int, ...]) -> bool:
+        """Whether the job has set its own memory policy, pinned its main thread, or chosen a narrow mask.
 
-    def _plan(self, wanted: Wanted, asked: bool) -> tuple[Identity, RankPlacement | None]:
-        """Plan for the wanted GPUs. The placement is None if, under the site's switch, the job has placed itself."""
-        view, placer = self.view, self.placer
-        if placer.program:
-            view.reread_limits()
-        identity = self._identity_for(wanted, asked)
-        is_strict = self._is_strict(wanted, identity, asked)
-        planner = self._planner(identity, asked, is_strict=is_strict)
-        gpus = wanted.gpus
-        if wanted.source in ("used", "selected") and gpus[0] < len(planner.gpus):
-            gpus = tuple(gpu for gpu in gpus if gpu < len(planner.gpus))  # The last group of GPUs may be incomplete.
-        is_sites_first = self.request.by_site and self.record is None
-        if is_sites_first and placer.program and placer.program.job_has_placed_itself(planner, gpus):
-            return identity, None
-        planned = planner.place(identity.local_rank, *gpus)
-        if not is_strict and planned.nodes == self._strict_nodes:  # The rank is back where its launcher had put it.
-            planned = self._planner(identity, asked).place(identity.local_rank, *gpus)
-        elif not is_strict and view.settings.memory == "auto":
-            planned.room = None  # Only a strict bind limits the process's memory.
+        A narrow mask counts if all of its CPUs are beside the GPUs, or none are. If the CPUs beside the GPU are 0-47,
+        then 0-7 and 48-55 both count. The mask 40-55 doesn't, because a binding can still narrow it to 40-47.
+        """
+        mask, cpuset = mask_of(os.getpid()), whole_cpuset()
+        if kernel.memory_policy() != MemoryPolicy() or mask not in (cpuset, self.placer.start_mask):
+            return True
+        nodes = self.state.role.nodes_of(gpus)
+        near = {cpu for node in nodes if node is not None for cpu in planner.machine.nodes[node].cpus or ()}
+        return bool(near) and mask < cpuset and (mask <= near or mask.isdisjoint(near))
 
-        if view.settings.nodes_by_rank:
-            planned.gpu_from = "stated"
-        elif planned.gpu_indices:
-            planned.gpu_from = wanted.source
-        replaced_policy = None
-        if planned.sets_memory and self.record is None:
-            replaced_policy = policy_label(*placer.main_thread_memory())
-        notices = self._guess_notices if wanted.source == "environment" else []
-        planned.notices = (*notices, *planned.notices, *hazards(view.environ, planned.cpus, replaced_policy))
-        return identity, planned
+    def _warn_if_stated_gpu_is_idle(self, event: Event) -> None:
+        evidence = self.state.evidence.after(event)
+        if evidence.stated and evidence.used and evidence.used.isdisjoint(evidence.stated):
+            cause = f"bind() was given GPU {evidence.stated[0]}, and the program works on GPU {min(evidence.used)}"
+            self.placer.warn(self.view.given, Notice("gpu-mismatch", cause, "pass that GPU to bind(), or no device"))
 
-    def _identity_for(self, wanted: Wanted, asked: bool) -> Identity:
-        """A process that has no numbers of its own takes a local rank from its GPU."""
-        identity = self.view.own_numbers(self.record, has_chosen=wanted.source != "environment")
-        if identity.launcher is not None:
-            return identity
-        identity = replace(identity, local_rank=wanted.gpus[0] // len(wanted.gpus))
-        is_wrapped_alone = asked and self.placer.program is None
-        if is_wrapped_alone or not self.view.follows:  # Nothing suggests that the job has other processes.
+    def say_following(self) -> None:
+        """Log that the process is left alone for now, unless it or an ancestor has said so."""
+        view = self.view
+        if view.handoff.no_rank != view.given.signature:
+            log.write_placement(Identity(restart=view.given.restart), as_kernel_reports("following"))
+        # A host's only task mostly starts the real ranks, and then its numbers mean nothing.
+        if view.given.launcher is None or view.given.launcher.starts_tasks:
+            view.handoff = self.handoff = replace(view.handoff, no_rank=view.given.signature)
+
+    def fail(self, event: Event, error: Exception) -> None:
+        """This is the one place that applies `on_error`."""
+        view, problem = self.view, _as_numa_error(error)
+        identity, self.has_failed = view.given, True
+        if identity.launcher is None and (event.asker is Asker.WRAPPER or not view.follows):
             identity = replace(identity, rank=identity.rank or 0, world=identity.world or 1)
-        return identity
+        state = replace(self.state, role=replace(self.state.role, stops_on_error=view.stops_on_error))
+        outcome = decide(state, replace(event, has_failed=True))
+        if outcome is Fail.EXIT and event.kind is not Kind.START and problem.code == "internal":
+            outcome = Fail.WARN  # A fault of ours is no reason to end a program that is under way.
 
-    def _is_strict(self, wanted: Wanted, identity: Identity, asked: bool) -> bool:
-        """A strict memory bind can kill a process, so it is only for a rank that the user or a launcher has placed."""
-        by_launcher = wanted.source == "environment" and identity.launcher is not None
-        return asked or (by_launcher and not self.request.by_site)
+        if outcome in (Fail.EXIT, Fail.RAISE):
+            log.write_problem("error", identity, problem)
+            if outcome is Fail.RAISE:
+                raise problem from None
+            end = ending.end_before_program if event.kind is Kind.START else ending.end_program
+            end(log.problem_line("error", identity, problem))
+        if (move := wanted_move(state, event)) and move.source != STATED:
+            self.state = replace(self.state, refused=self.state.refused | {move.gpus})
+        if outcome is Fail.WARN:
+            cause = f"the process stays where it is, because {problem.cause}"
+            self.placer.warn(identity, Notice(problem.code, cause, problem.remedy))
+        elif outcome is Fail.RUN_UNBOUND:
+            notice = Notice(problem.code, f"running unbound, because {problem.cause}", problem.remedy)
+            if self.placer.warn(identity, notice):
+                log.write_placement(identity, as_kernel_reports("unbound"))
 
-    def _planner(self, identity: Identity, asked: bool, *, is_strict: bool = True) -> Planner:
-        return self.view.planner(identity, self._original_mask(asked), self.runtime_addresses, is_strict=is_strict)
 
-    def _original_mask(self, asked: bool) -> frozenset[int]:
-        record, given = self.record, self.view.given
-        was_cut_by_launcher = record and given.same_mask and not record.has_same_launcher_ids(given)
-        if was_cut_by_launcher and self.placer.program is None:
-            return frozenset(os.sched_getaffinity(0))
-        return self.placer.original_mask(asked)
+def as_kernel_reports(status: str) -> RankPlacement:
+    """The CPUs and the memory policy of a process that is not bound."""
+    policy = kernel.memory_policy()
+    return RankPlacement(0, cpus=mask_of(0), memory_policy=policy.name, memory_nodes=policy.nodes, status=status)
 
-    def as_it_is(self, status: str) -> RankPlacement:
-        """The CPUs and memory policy that the kernel reports for a process that is not bound."""
-        return self.placer.as_kernel_reports(RankPlacement(0, status=status))
+
+def _as_numa_error(error: Exception) -> NumaError:
+    if isinstance(error, NumaError):
+        return error
+    remedy = "report it with the output of `nemo-numa capture`; NEMO_NUMA_ON_ERROR=warn runs unbound meanwhile"
+    return NumaError("internal", f"binding failed with {error!r}", remedy)

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import os
+import sys
 
-from ..errors import NumaError, one_line
+from ..errors import NumaError, one_line, raise_if_from_program
 from ..identity import Identity
 from ..idsets import format_list
-from ..own_code import write_line
 from ..placement import RankPlacement, size_label
 
 TAG = "[nemo_numa]"
 _ATOMIC_WRITE = 4096  # PIPE_BUF: a longer write may be interleaved with other ranks' lines.
+
+
+def write_line(line: str) -> None:
+    """Write to stderr in one call, past Python's buffers. A stderr that is closed or full never stops a rank."""
+    try:
+        # If stderr has been closed, the next file that the program opens gets descriptor 2. Python marks such a file
+        # as not inheritable, which a stderr never is, even after `dup2`.
+        if sys.__stderr__ is not None and os.get_inheritable(2):
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+    except OSError as error:
+        raise_if_from_program(error)
 
 
 def as_word(value: object) -> str:
@@ -61,7 +72,8 @@ def write_placement(identity: Identity, placement: RankPlacement) -> None:
 
 def write_confirmation(identity: Identity, placement: RankPlacement) -> None:
     """The line that says that a guessed GPU was right. It has no `status`, because scripts count ranks by that key."""
-    write_line(f"{TAG} confirmed: {_who(identity)} {pairs(gpu_pci=placement.gpu_pci, gpu_from=placement.gpu_from)}")
+    fields = pairs(gpu_pci=placement.gpu_pci, gpu_from=placement.gpu_from, memory=placement.memory_label)
+    write_line(f"{TAG} confirmed: {_who(identity)} {fields}")
 
 
 def problem_line(level: str, identity: Identity, problem: NumaError) -> str:

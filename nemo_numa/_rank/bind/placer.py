@@ -1,28 +1,33 @@
-"""Carrying out a plan, and reporting the result in the log and in the process's record."""
+"""Carrying out a plan, and reporting what the kernel then says, in the log and in the process's record."""
 
 from __future__ import annotations
 
 import os
+import threading
+from dataclasses import replace
 
-from .. import own_code
-from ..errors import Notice
+from ..errors import Notice, NumaError, counted
 from ..gpus import thread_variables
+from ..hazards import hazards
 from ..host.cgroup import kubelet_can_erase_masks
-from ..host.process import Process
 from ..host.rdma import active_interfaces, read_ports
 from ..host.tree import Tree
 from ..identity import Identity
-from ..inheritance import RECORD_VARIABLE
-from ..placement import RankPlacement
-from ..records import replace
-from . import kernel, log
+from ..idsets import format_list
+from ..placement import MemoryPolicy, RankPlacement
+from ..plan.memory import host_nodes
+from ..plan.nics import with_tcp_interfaces
+from ..plan.planner import Planner
+from ..variables import RECORD_VARIABLE
+from . import kernel, log, restorer
+from .decision import ENVIRONMENT, USED, Asker
 from .kernel import mask_of, whole_cpuset
+from .pools import ThreadPools
 from .record import Record, devices_word, post
+from .threads import Threads
 from .view import View
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .running import RunningProgram
+_TENSORRT_VARIABLE = "TLLM_NUMA_AWARE_WORKER_AFFINITY"  # Unless this is 0, TensorRT-LLM clears its workers' masks.
 
 
 class Placer:
@@ -30,157 +35,206 @@ class Placer:
 
     def __init__(self, record: Record | None, start_mask: frozenset[int]) -> None:
         self.record = record
-        self.program: RunningProgram | None = None  # None until the user's program has begun.
-        self.runs_in_this_process = True  # False if the process goes on by exec.
-        self.exported: dict[str, str] = {}
         self.start_mask = start_mask
-        self.reset_after_fork()
+        self.runs_in_this_process = True  # False if the process goes on by exec.
+        self.threads = Threads()
+        self.threads.add_usual_mask(start_mask)
+        self._pools = ThreadPools()
+        self._our_policies: set[MemoryPolicy] = set()  # Any other policy is the program's, or another binder's.
+        if record:
+            self.inherit(record)
+        self.forget_parent()
 
-    def reset_after_fork(self) -> None:
-        self.is_busy = False
+    def forget_parent(self) -> None:
+        """A forked child has logged nothing, and has no restorer of its own."""
         self.warnings: list[Notice] = []
-        self.main_thread_is_behind = False
-        self._unlogged: Identity | None = None  # Set while a placement's log line is still to be written.
-        self._logged_source = self.record and self.record.placement.gpu_from
-        if self.program:
-            self.program.reset_after_fork()
+        self._has_restorer = False
+        self._logged_a_guess = bool(self.record and self.record.placement.gpu_from == ENVIRONMENT)
 
-    def original_mask(self, asked: bool) -> frozenset[int]:
-        """The CPUs to plan from. These are the CPUs from before any binding of ours.
+    def inherit(self, record: Record) -> None:
+        self.record = record
+        self.threads.add_usual_mask(record.placement.cpus or frozenset())
+        if record.placement.sets_memory:
+            self._our_policies.add(record.placement.memory)
 
-        Otherwise a second binding would divide the rank's share of the CPUs again.
-        """
-        is_deliberate = asked or self.program is None
-        now = mask_of(0 if is_deliberate else os.getpid())
-        cpuset, record = whole_cpuset(), self.record
-        if record and (now <= (record.placement.cpus or now) or (record.is_own and not is_deliberate)):
-            mask = record.original_mask
-        elif is_deliberate or now == cpuset:
-            mask = now
-        else:
-            mask = self.start_mask
-        return mask & cpuset or cpuset
+    def place(self, planned: RankPlacement, planner: Planner, identity: Identity, view: View, asker: Asker) -> None:
+        """Apply a plan, and report the result. If this raises NumaError, nothing has changed."""
+        is_explicit = asker in (Asker.WRAPPER, Asker.BIND)  # Then even the threads that the program has pinned move.
+        cpus_before, policy_before = len(mask_of(0)), kernel.memory_policy()
+        self.threads.note_pinned(whole_cpuset())
+        moves_caller = is_explicit or self.threads.may_move(threading.get_native_id())
+        applied = self._apply(planned if moves_caller else replace(planned, cpus=None), planner)
+        if planned.cpus:
+            applied = self._move_other_threads(replace(applied, cpus=planned.cpus), is_explicit)
+            self._pools.fit(cpus_before, len(mask_of(0)))
 
-    def place(
-        self, planned: RankPlacement, identity: Identity, view: View, original_mask: frozenset[int], asked: bool
-    ) -> None:
-        """Apply a plan and publish its record. If this raises NumaError, nothing has changed."""
-        program, memory_required = self.program, view.settings.memory != "auto"
-        applied = program.apply(planned, memory_required, asked) if program else kernel.apply(planned, memory_required)
-        self.exported = _exports(applied, view)
+        os.environ.update(_exports(applied, view, sets_cpus=bool(planned.cpus)))
         record = Record(
             replace(applied, notices=()),
             identity.rank,
             host=log.as_word(os.uname().nodename),
             devices=devices_word(view.environ),
-            original_mask=original_mask,
+            original_mask=(planner.machine.limits and planner.machine.limits.affinity) or self.start_mask,
             given=view.given.signature,
-            pid=os.getpid() if self.runs_in_this_process else None,
-            by_following=not asked,
+            pid=None,
+            by_hook=not is_explicit,
             options=view.values,
             can_be_erased=kubelet_can_erase_masks(Tree()),
         )
-        self._publish(record)  # This comes first, because a helper that finds itself moved reads the record.
-        notices = list(applied.notices)
-        if program and planned.cpus and (problem := program.move_threads(planned.cpus, asked)):
-            notices.append(problem)
-            self._publish(replace(record, placement=replace(record.placement, status="partial")))
-        for notice in notices:
-            self.warn(identity, notice, again=asked or notice.code == "gpu-changed")
-        self._unlogged = identity
+        replaced = str(policy_before) if applied.sets_memory and self._is_foreign(policy_before) else None
+        for notice in (*applied.notices, *hazards(view.environ, planned.cpus, replaced)):
+            self.warn(identity, notice, again=asker is Asker.BIND or notice.code == "gpu-changed")
+        self._publish(record, identity)
+        self._log_placement(identity)
 
-    def _publish(self, record: Record) -> None:
-        self.record = record
-        self.main_thread_is_behind = True
-        if record.placement.status != "unbound":
-            self.exported[RECORD_VARIABLE] = str(record)
-            if self.runs_in_this_process:
-                post(str(record))
+    def _apply(self, planned: RankPlacement, planner: Planner) -> RankPlacement:
+        """Place the calling thread. memory=auto yields to a policy that the job has chosen, and to an old kernel."""
+        is_auto, current = planner.settings.memory == "auto", kernel.memory_policy()
+        has_its_nodes = not current.nodes or current.nodes.issuperset(planned.nodes)
+        if is_auto and self._is_foreign(current) and has_its_nodes:
+            is_strict = current.name == "bind" and current.nodes < host_nodes(planner.machine)
+            room = planner.room(planned.nodes, current.nodes) if is_strict else None
+            planned = replace(planned, keeps_policy=True, room=room)
+        elif planner.locality.one_node and not kernel.has_memory_policies():
+            planned = replace(planned, keeps_policy=True, room=None)  # On this kernel no page can be misplaced.
+        try:
+            applied = kernel.apply(planned, memory_required=not is_auto)
+        except NumaError as error:
+            if error.code != "memory-refused" or planned.memory_policy != "preferred-many":
+                raise
+            as_host = replace(planned, memory_policy="bind", memory_nodes=host_nodes(planner.machine))
+            applied = kernel.apply(as_host, memory_required=False)
+        if applied.sets_memory:
+            self._our_policies.add(applied.memory)
+        return applied
 
-    def inherit(self, record: Record) -> None:
-        """Take over the record of a parent that has moved this process."""
-        self.record, self.main_thread_is_behind = record, True
-        self.exported = {RECORD_VARIABLE: str(record)}
+    def _is_foreign(self, policy: MemoryPolicy) -> bool:
+        return policy != MemoryPolicy() and policy not in self._our_policies
 
-    def confirm(self, identity: Identity, source: str) -> None:
-        """Record a stronger reason for the same placement. Log it only where the log so far shows a mere guess."""
+    def _move_other_threads(self, applied: RankPlacement, pinned_too: bool) -> RankPlacement:
+        cpus = applied.cpus or frozenset()
+        if refused := self.threads.move(cpus, pinned_too=pinned_too):
+            cause = f"the kernel refused to move {counted(refused, 'thread')} to CPUs {format_list(cpus)}"
+            notice = Notice("late-bind", cause, "call bind() before other imports, or use wrap_task or `nemo-numa run`")
+        elif not (mask := mask_of(os.getpid())) <= cpus:
+            cause = (
+                f"the program has pinned its main thread to CPUs {format_list(mask)}, so that thread stays there, "
+                f"although the CPUs beside the GPU are {format_list(cpus)}"
+            )
+            remedy = "remove the program's own pinning, or OMP_PROC_BIND and OMP_PLACES"
+            notice = Notice("self-pinned", cause, remedy)
+        else:
+            return applied if applied.status == "partial" else replace(applied, status="bound")
+        return replace(applied, status="partial").with_notices(notice)
+
+    def confirm(self, planned: RankPlacement, planner: Planner, identity: Identity, asker: Asker) -> None:
+        """Read the present binding back from the kernel, and bind again if something else has changed it.
+
+        `planned` is the record's placement, perhaps with a stronger `gpu_from` and the memory policy that goes with it.
+        """
         assert self.record
-        placement = replace(self.record.placement, gpu_from=source)
-        self._publish(replace(self.record, placement=placement, pid=os.getpid() if self.runs_in_this_process else None))
-        if source == "used" and self._logged_source == "environment" and not self._unlogged:
-            self._logged_source = source
+        before = self.record.placement
+        placement = self._confirm_memory(
+            self._confirm_cpus(planned, planner, identity, asker), planner, identity, asker
+        )
+        if not self.record.is_own:
+            return
+        self._publish(replace(self.record, placement=placement), identity)
+        if placement.cpus != before.cpus or (placement.keeps_policy and placement.memory != before.memory):
+            self._log_placement(identity)  # The earlier line is no longer true.
+        elif placement.gpu_from == USED and self._logged_a_guess and self._main_thread_is_within(placement):
+            self._logged_a_guess = False
             log.write_confirmation(identity, placement)
 
-    def warn(self, identity: Identity, notice: Notice, *, again: bool = True) -> None:
-        """Log a warning. If `again` is false, skip a warning whose code the process has logged before."""
-        if again or all(earlier.code != notice.code for earlier in self.warnings):
+    def _confirm_cpus(
+        self, placement: RankPlacement, planner: Planner, identity: Identity, asker: Asker
+    ) -> RankPlacement:
+        assert self.record
+        cpuset = whole_cpuset()
+        cpus = (placement.cpus or frozenset()) & cpuset
+        if not (self.record.sets_cpus and cpus):
+            return placement
+        thread = threading.get_native_id() if asker is Asker.BIND else os.getpid()
+        mask, callers_cpus = mask_of(thread), len(mask_of(0))
+        is_outside = not mask <= cpus and (asker is Asker.BIND or not self.threads.was_pinned_before(thread))
+        if is_outside:
+            local = cpus.union(*(planner.machine.nodes[node].cpus or () for node in placement.nodes))
+            if mask <= local and asker is not Asker.BIND:
+                # The rank is still beside its GPU, and the program may need the CPUs that it has taken.
+                self.warn(identity, _two_binders(f"has moved the rank to CPUs {format_list(mask)}, where it stays"))
+                self.threads.add_usual_mask(mask)
+                return replace(placement, cpus=mask)
+            self.threads.add_usual_mask(mask)
+            self.threads.note_pinned(cpuset)
+            self.threads.move(cpus)
+            if self.record.can_be_erased and mask == cpuset:
+                self.warn(identity, restorer.erasure_notice(cpus, cpuset))
+            else:
+                self._warn_of_rebinding(f"CPUs {format_list(mask)}", identity, asker)
+        self._pools.fit(callers_cpus, len(mask_of(0)))
+        return placement
+
+    def _confirm_memory(
+        self, placement: RankPlacement, planner: Planner, identity: Identity, asker: Asker
+    ) -> RankPlacement:
+        """The calling thread may also be one that a move could not reach, and then gets its policy now."""
+        current = kernel.memory_policy()
+        if not placement.sets_memory or current == placement.memory:
+            return placement
+        applied = self._apply(replace(placement, cpus=None), planner)
+        was_reset = asker is Asker.BIND and current == MemoryPolicy()
+        if applied.sets_memory and (self._is_foreign(current) or was_reset):
+            self._warn_of_rebinding(f"the memory policy {current}", identity, asker)
+        return replace(applied, cpus=placement.cpus, status=placement.status, notices=())
+
+    def _warn_of_rebinding(self, foreign: str, identity: Identity, asker: Asker) -> None:
+        if asker is Asker.BIND:
+            cause = f"the calling thread had {foreign}, and is bound again"
+            self.warn(identity, Notice("binding-restored", cause, "find what changed it, with nemo-numa audit"))
+        else:
+            self.warn(identity, _two_binders(f"had given the rank {foreign}, so the rank is bound again"))
+
+    def _main_thread_is_within(self, placement: RankPlacement) -> bool:
+        return not (self.record and self.record.sets_cpus) or mask_of(os.getpid()) <= (placement.cpus or frozenset())
+
+    def _publish(self, record: Record, identity: Identity) -> None:
+        self.record = record = replace(record, pid=os.getpid() if self.runs_in_this_process else None)
+        if record.placement.status == "unbound":
+            return
+        os.environ[RECORD_VARIABLE] = str(record)
+        if self.runs_in_this_process:
+            post(str(record))
+        if record.can_be_erased and record.sets_cpus and not self._has_restorer:
+            self._has_restorer = True
+            if problem := restorer.start(record):
+                self.warn(identity, problem)
+
+    def _log_placement(self, identity: Identity) -> None:
+        assert self.record
+        self._logged_a_guess = self.record.placement.gpu_from == ENVIRONMENT
+        log.write_placement(identity, replace(self.record.placement, cpus=mask_of(os.getpid())))
+
+    def warn(self, identity: Identity, notice: Notice, *, again: bool = False) -> bool:
+        """Log a warning, unless the process has logged one with that code before. Returns whether it was logged."""
+        is_new = again or all(earlier.code != notice.code for earlier in self.warnings)
+        if is_new:
             self.warnings.append(notice)
             log.write_problem("warning", identity, notice)
-
-    def return_calling_thread(self, identity: Identity) -> None:
-        """Move the calling thread back if it has left its placement. `bind()` does this in a process that is bound."""
-        assert self.record
-        if not kernel.holds(self.record.placement):
-            kernel.apply(self.record.placement, memory_required=True)
-            cause = "the calling thread had left the rank's CPUs or memory policy, and is moved back"
-            self.warn(identity, Notice("binding-restored", cause, "find what changed it, with nemo-numa audit"))
-
-    def update_main_thread(self, asked: bool) -> None:
-        if not self.main_thread_is_behind:
-            return
-        if self.program:
-            self.program.update_main_thread(asked)
-        else:
-            self.export_and_log()
-
-    def export_and_log(self) -> None:
-        """The last step of a move, which only the main thread takes."""
-        self.main_thread_is_behind = False
-        os.environ.update(self.exported)
-        self.log_placement()
-
-    @property
-    def owes_a_line(self) -> bool:
-        return self._unlogged is not None
-
-    def log_placement(self, *, of_calling_thread: bool = False) -> None:
-        """Log a new placement, unless that has been done. The line normally describes the main thread."""
-        if not (self.record and self._unlogged):
-            return
-        placement = self.record.placement if of_calling_thread else self.as_kernel_reports(self.record.placement)
-        identity, self._unlogged = self._unlogged, None
-        self._logged_source = placement.gpu_from
-        log.write_placement(identity, placement)
-
-    def as_kernel_reports(self, placement: RankPlacement) -> RankPlacement:
-        """`placement`, with the CPUs and the memory policy that the main thread really has."""
-        reported = replace(placement, cpus=mask_of(os.getpid()))
-        memory = self.main_thread_memory()
-        if placement.memory_policy != "first-touch" and memory != (placement.memory_policy, placement.memory_nodes):
-            reported.memory_policy, reported.memory_nodes = memory
-            reported.room = None
-        return reported
-
-    def main_thread_memory(self) -> tuple[str, frozenset[int]]:
-        if own_code.is_main_thread():
-            return kernel.current_memory()
-        from ..host.numa_maps import read_policy  # Imported late, because it would double a rank's start-up time.
-
-        try:
-            policy = read_policy(Process(), os.getpid())
-        except OSError:
-            policy = None
-        return (policy.name, policy.nodes) if policy else ("none", frozenset())
+        return is_new
 
 
-def _exports(applied: RankPlacement, view: View) -> dict[str, str]:
+def _two_binders(what: str) -> Notice:
+    cause = f"two binders are at work: something else, such as numactl, taskset or the program itself, {what}"
+    return Notice("two-binders", cause, "remove the other binder, or leave the choice to it with cpus=none memory=none")
+
+
+def _exports(applied: RankPlacement, view: View, *, sets_cpus: bool) -> dict[str, str]:
     """The variables that go with a placement."""
     exports = dict(applied.exports)
-    if applied.status != "unbound":
-        exports.update(thread_variables(view.environ))
+    if sets_cpus:
+        exports.update(thread_variables(os.environ))
+        exports[_TENSORRT_VARIABLE] = os.environ.get(_TENSORRT_VARIABLE, "0")
     if ports := exports.get("UCX_NET_DEVICES"):
-        from ..plan.nics import with_tcp_interfaces  # Imported late, to spare ranks on hosts that have no RDMA port.
-
         rdma_names = {port.name for port in read_ports(Tree())}
         current = view.environ.get("UCX_NET_DEVICES", "")
         exports["UCX_NET_DEVICES"] = with_tcp_interfaces(ports, current, rdma_names, lambda: active_interfaces(Tree()))

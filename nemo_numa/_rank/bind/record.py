@@ -1,44 +1,40 @@
 """A process's record of its binding, which its children and `audit` read.
 
-The record is `key=value` pairs. Another release may be the reader, so keys are only ever added.
-
-The record is published in two places. Children inherit it in NEMO_NUMA_BOUND. But /proc shows only the environment that
-a process started with, so other processes can't see that variable. /proc does show the names of mapped files, so the
-record also becomes the names of empty mappings. Those mappings hold no memory and no descriptor.
+The record is `key=value` pairs, and is published in two places. Children inherit it in NEMO_NUMA_BOUND. But /proc shows
+only the environment that a process started with, so other processes can't see that variable. /proc does show the names
+of mapped files, so the record also becomes the names of empty mappings. Those hold no memory and no descriptor.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ..gpus import device_list
 from ..host.process import Process
 from ..identity import Identity
 from ..idsets import format_list, parse_id, parse_list
-from ..inheritance import RECORD_VARIABLE
 from ..placement import NicLink, RankPlacement
-from ..records import record
+from ..variables import RECORD_VARIABLE
 from .log import as_word, pairs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 _MAPPING_NAME = "nemo_numa"
 _PIECE = 200  # Characters of the record in one mapping's name. A memfd's name holds 249 bytes.
-_PROT_NONE, _MAP_PRIVATE = 0, 2
+_PROT_NONE, _MAP_PRIVATE, _MFD_CLOEXEC = 0, 2, 1
 
 
-@record
+@dataclass
 class Record:
     placement: RankPlacement
     rank: int | None
     host: str
     devices: str  # The process's list of visible GPUs, as `devices_word` spells it.
     original_mask: frozenset[int]  # The CPUs that the process had before any binding of ours.
-    given: str | None  # The `Identity.signature` that the launcher gave. Release 1.0.0 didn't record it.
+    given: str  # The `Identity.signature` that the launcher gave.
     pid: int | None  # None while only a shell or a compiled program has the binding.
-    by_following: bool  # Whether the hook made the binding, so that the program's own options outrank it.
+    by_hook: bool  # Whether the hook made the binding, so that the program's own options outrank it.
     options: dict[str, str]
     can_be_erased: bool  # Whether this is a pod on a kernel that forgets masks when the cpuset is rewritten.
 
@@ -49,11 +45,9 @@ class Record:
             rank=self.rank,
             local_rank=placement.local_rank,
             devices=self.devices,
-            gpu_index=placement.gpu_indices[0] if placement.gpu_indices else None,
-            gpu_pci=placement.gpu_pci,
-            numa=placement.numa,
             cpus=format_list(placement.cpus or ()),
             memory=placement.memory_label,
+            keeps_policy=placement.keeps_policy,
             nics=",".join(f"{nic.name}/{nic.port}/{nic.pci}/{nic.distance}" for nic in placement.nics),
             status=placement.status,
             gpu_indices=",".join(map(str, placement.gpu_indices)),
@@ -64,9 +58,9 @@ class Record:
             inherited=format_list(self.original_mask),
             given=self.given,
             pid=self.pid,
-            followed=self.by_following,
+            by_hook=self.by_hook,
             erasable=self.can_be_erased,
-            **{f"option.{name}": value for name, value in self.options.items()},
+            **{f"option.{name}": _without_spaces(value) for name, value in self.options.items()},
         )
 
     @property
@@ -80,16 +74,19 @@ class Record:
 
     def has_same_launcher_ids(self, given: Identity) -> bool:
         """Whether the launcher's rank numbers in `given` are the same as when the binding was made."""
-        if self.given is not None:
-            return self.given == given.signature
-        return given.launcher is None or self.is_numbered_as(given)
+        return self.given == given.signature
 
     def is_numbered_as(self, identity: Identity) -> bool:
         return (self.rank, self.placement.local_rank) == (identity.rank, identity.local_rank)
 
     def unapplied(self, arguments: Mapping[str, str]) -> list[str]:
         """The names of those options among `arguments` that the binding was not made with."""
-        return [name for name, value in arguments.items() if as_word(self.options.get(name)) != as_word(value)]
+        recorded = {name: _without_spaces(value) for name, value in self.options.items()}
+        return [name for name, value in arguments.items() if recorded.get(name) != _without_spaces(value)]
+
+
+def _without_spaces(option: str) -> str:
+    return "".join(option.split())
 
 
 def devices_word(environ: Mapping[str, str]) -> str:
@@ -110,9 +107,9 @@ def parse_record(text: str) -> Record | None:
             host=fields["host"],
             devices=fields["devices"],
             original_mask=parse_list(fields["inherited"]),
-            given=_optional(fields, "given"),
+            given=fields["given"],
             pid=_number(fields, "pid"),
-            by_following=fields.get("followed") == "True",
+            by_hook=fields.get("by_hook") == "True",
             options={key.removeprefix("option."): value for key, value in fields.items() if key.startswith("option.")},
             can_be_erased=fields.get("erasable") == "True",
         )
@@ -124,9 +121,9 @@ def _parse_placement(fields: dict[str, str]) -> RankPlacement:
     policy, _, memory_nodes = fields["memory"].partition(":")
     return RankPlacement(
         parse_id(fields["local_rank"]),
-        tuple(map(parse_id, _entries(fields, "gpu_indices", "gpu_index"))),
-        tuple(_entries(fields, "gpus", "gpu_pci")),
-        tuple(map(parse_id, _entries(fields, "nodes", "numa"))),
+        tuple(map(parse_id, _entries(fields, "gpu_indices"))),
+        tuple(_entries(fields, "gpus")),
+        tuple(map(parse_id, _entries(fields, "nodes"))),
         parse_list(fields["cpus"]),
         policy,
         parse_list(memory_nodes),
@@ -134,6 +131,7 @@ def _parse_placement(fields: dict[str, str]) -> RankPlacement:
         status=fields["status"],
         room=_number(fields, "room"),
         gpu_from=_optional(fields, "gpu_from"),
+        keeps_policy=fields.get("keeps_policy") == "True",
     )
 
 
@@ -147,9 +145,8 @@ def _number(fields: dict[str, str], key: str) -> int | None:
     return None if text is None else parse_id(text, 1 << 63)
 
 
-def _entries(fields: dict[str, str], key: str, key_in_1_0: str = "") -> list[str]:
-    text = fields[key if key in fields else key_in_1_0]
-    return [] if text in ("", "None") else text.split(",")
+def _entries(fields: dict[str, str], key: str) -> list[str]:
+    return fields[key].split(",") if fields[key] else []
 
 
 def _parse_nic(entry: str) -> NicLink:
@@ -181,17 +178,16 @@ def post(text: str) -> None:
     A failure is ignored, because `audit` can still judge the process by the GPUs that it holds.
     """
     try:
-        import ctypes  # Some builds of Python lack it. The mmap module won't do, because it keeps a descriptor open.
-
-        libc = ctypes.CDLL(None)
+        libc = ctypes.CDLL(None)  # The mmap module won't do, because it keeps a descriptor open.
         length = ctypes.c_size_t(1)
         for address, _start, _piece in _mappings(Process()):
             libc.munmap(ctypes.c_void_p(address), length)
         for start in range(0, len(text), _PIECE):
-            descriptor = os.memfd_create(f"{_MAPPING_NAME}:{start}:{text[start : start + _PIECE]}")
+            name = os.fsencode(f"{_MAPPING_NAME}:{start}:{text[start : start + _PIECE]}")
+            descriptor = libc.memfd_create(name, _MFD_CLOEXEC)  # conda's builds of Python lack os.memfd_create.
             libc.mmap(None, length, _PROT_NONE, _MAP_PRIVATE, descriptor, ctypes.c_long(0))
-            os.close(descriptor)
-    except (OSError, ImportError, AttributeError):
+            libc.close(descriptor)
+    except AttributeError:  # glibc before 2.27 lacks that function too.
         return
 
 

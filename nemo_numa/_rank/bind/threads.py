@@ -1,22 +1,20 @@
 """Moving a running program's threads and helper processes, and leaving alone those that the program has pinned.
 
-Linux lets us set another thread's CPUs, but not its memory policy. Only the main thread can be asked to set its own.
+Linux lets us set another thread's CPUs, but not its memory policy.
 """
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
-from .. import own_code
+from ..errors import raise_if_from_program
 from ..gpus import device_list
 from ..host.process import Process
 from ..launchers import LAUNCHERS, launcher_in
+from . import libnuma
 from .kernel import mask_of
 from .record import own_record_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
 
 
 class Threads:
@@ -35,18 +33,16 @@ class Threads:
         self._usual_masks.add(mask)
 
     def may_move(self, thread: int) -> bool:
-        mask = mask_of(thread)
-        return mask in self._usual_masks and self._pinned.get(thread) != mask
+        return mask_of(thread) in self._usual_masks and not self.was_pinned_before(thread)
 
-    def allow_for_cpuset(self, cpuset: frozenset[int], *, was_erased: bool) -> None:
-        """When a cpuset shrinks, Linux cuts every mask down to it. Before 6.2, every thread gets the whole cpuset."""
-        self._usual_masks |= {mask & cpuset for mask in self._usual_masks if mask & cpuset}
-        if was_erased:
-            self._usual_masks.add(cpuset)
-            self._pinned = {thread: pin for thread, pin in self._pinned.items() if pin != cpuset}
+    def was_pinned_before(self, thread: int) -> bool:
+        """Whether the thread has the pin that it had at the last move, which therefore left the thread alone."""
+        return self._pinned.get(thread) == mask_of(thread)
 
-    def note_pinned(self) -> None:
+    def note_pinned(self, cpuset: frozenset[int]) -> None:
         """Call this before a move, while a thread that is pinned to the move's target can still be told apart."""
+        # When a cpuset shrinks, Linux cuts every mask down to it. Before 6.2, every thread gets the whole cpuset.
+        self._usual_masks |= {cpuset, *(mask & cpuset for mask in self._usual_masks)}
         processes = [Process(), *_helpers_of(Process())]
         threads = [thread for process in processes for thread in process.threads()]
         self._pinned = {thread: mask_of(thread) for thread in threads if not self.may_move(thread)}
@@ -59,10 +55,7 @@ class Threads:
         self.add_usual_mask(cpus)
         refused = self._move_process(Process(), cpus, pinned_too)
         for helper in _helpers_of(Process()):
-            is_moving = self.may_move(helper.pid)
             self._move_process(helper, cpus, pinned_too=False)
-            if is_moving:
-                _tell_of_move(helper)
         return refused
 
     def _move_process(self, process: Process, cpus: frozenset[int], pinned_too: bool) -> int:
@@ -75,27 +68,17 @@ class Threads:
                 mask = mask_of(thread)
                 if mask != cpus and (self.may_move(thread) or (pinned_too and not mask <= cpus)):
                     self._pinned.pop(thread, None)
-                    refused += not _set_mask(thread, cpus)
+                    refused += not set_mask(thread, cpus)
         return refused
 
 
-def _set_mask(thread: int, cpus: frozenset[int]) -> bool:
+def set_mask(thread: int, cpus: frozenset[int]) -> bool:
     try:
-        os.sched_setaffinity(thread, cpus)
+        libnuma.set_affinity(thread, cpus)
     except OSError as error:
+        raise_if_from_program(error)
         return isinstance(error, ProcessLookupError)  # A thread that has ended is no failure.
     return True
-
-
-def _tell_of_move(helper: Process) -> None:
-    """Signal a helper that has been moved.
-
-    A Python helper then takes its parent's memory policy, and resizes its pools. Other programs ignore the signal.
-    """
-    try:
-        os.kill(helper.pid, own_code.MOVED_SIGNAL)
-    except OSError:
-        return  # The helper has ended.
 
 
 def _helpers_of(parent: Process) -> list[Process]:
@@ -121,33 +104,3 @@ def _has_own_place(child: Process) -> bool:
 
 def _place_in(environ: Mapping[str, str]) -> list[str | None]:
     return [device_list(environ), *(environ.get(launcher.local_rank) for launcher in LAUNCHERS)]
-
-
-class MainThreadCall:
-    """A function that any thread can ask the main thread to run, as soon as that thread next runs Python code.
-
-    `Py_AddPendingCall` takes only a C function. A ctypes callback would swallow exceptions, and so could lose a
-    KeyboardInterrupt. `PyObject_IsTrue` has the right signature, calls `__bool__`, and passes its exceptions on.
-    """
-
-    def __init__(self, function: Callable[[], None]) -> None:
-        self._function = function
-        self._queued_in: int | None = None  # A PID, because a forked child inherits the queue, and must ignore it.
-
-    def queue(self) -> None:
-        """The interpreter holds no reference to this object, so the caller must keep the object alive."""
-        import ctypes  # Some builds of Python lack it, and can still bind as they start.
-
-        if self._queued_in != os.getpid():
-            self._queued_in = os.getpid()
-            api = ctypes.PyDLL(None)
-            if api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(self)):
-                self._queued_in = None  # The interpreter's queue is full.
-
-    def _run(self) -> bool:
-        is_own_call, self._queued_in = self._queued_in == os.getpid(), None
-        if is_own_call:
-            self._function()
-        return False  # The interpreter takes any other result for an error.
-
-    __bool__ = own_code.untraced(_run)

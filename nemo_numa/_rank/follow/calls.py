@@ -3,145 +3,76 @@
 from __future__ import annotations
 
 import os
+import sys
+from dataclasses import replace
+from typing import Any
 
 from .. import options
-from ..bind import attempt
-from ..bind.binding import Binding
-from ..bind.evidence import wanted_gpus
-from ..bind.view import View, is_multiprocessing_worker
-from ..errors import NoRankError, Notice, NumaError, counted
-from ..gpus import list_variables, runtime_gpus
+from ..bind.binding import Binding, as_kernel_reports
+from ..bind.decision import Asker, Event, Kind
+from ..bind.view import is_multiprocessing_worker
+from ..errors import Notice, counted, raise_if_from_program
+from ..gpus import libcuda
+from ..handoff import Handoff
 from ..host import numa_maps
 from ..host.process import Process
-from ..inheritance import Inheritance
 from ..placement import RankPlacement
-from ..records import replace
-from .carrier import hand_down
-from .torch_hooks import started_cuda
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import pythonpath, runtimes, watch
+from .process import current_binding, hand_down
+from .wrapping import group_size
 
 _NOTABLE_BYTES = 64 << 20
 
 
-def bind_or_follow(watch: Any, function: str, gpus: tuple[int, ...], arguments: dict[str, str]) -> RankPlacement:
-    """`function` is "bind" or "follow". Raises NumaError, and then leaves the process as it was."""
-    follower = watch.follower()
-    binding: Binding = watch.binding()
-    with binding.lock:
-        other_threads = set(Process().threads()) - {follower.program.watching_thread}
-        view_before, evidence_before, record_before = binding.view, replace(binding.evidence), binding.record
-        view = binding.view = View(_with_arguments(binding.request, arguments), dict(os.environ))
-        asked = function == "bind" or not view.follows
-        try:
-            if options.read_flag(view.environ) is False:
-                return RankPlacement(view.given.local_rank)
-            _add_evidence(binding, follower, gpus, asked)
-            binding.reconcile(asked=asked)
-            assert binding.record
-            placement = binding.record.placement
-        except Exception as error:
-            try:
-                placement = attempt.after_failure(binding, error)
-            except NumaError:
-                binding.view = view_before
-                raise
-            finally:
-                binding.evidence = evidence_before
-                if binding.record is None:
-                    binding.view = None  # The environment is read again when the process turns to a GPU.
-        is_new = binding.record is not None and (
-            record_before is None or placement.cpus != record_before.placement.cpus
-        )
-        if asked and is_new:
-            _warn_if_late(binding, placement, len(other_threads) - 1)
-    if view.follows:
-        hand_down(binding, view.given)
-        watch.start()
-        watch.notice_earlier_imports()
-        if started_cuda():
-            follower.torch_started_cuda()
-        watch.guard_against_erasure()
-    return placement
+def bind_or_follow(function: str, gpus: tuple[int, ...], arguments: dict[str, str]) -> dict[str, Any]:
+    """`function` is "bind" or "follow". Raises NumaError, and then leaves the process as it was.
 
-
-def _with_arguments(earlier: Inheritance, arguments: dict[str, str]) -> Inheritance:
-    """The program's options, on top of its wrapper's.
-
-    The site's defaults are dropped once the program calls `bind()` or `follow()`.
+    The caller may be another copy of this package, so only plain data passes: the result has `Placement`'s fields.
     """
-    if earlier.by_site:
-        return Inheritance(arguments, {})
-    request = Inheritance({**earlier.arguments, **arguments}, earlier.submitted)
-    request.no_rank = earlier.no_rank
-    return request
+    binding = current_binding()
+    earlier = Handoff() if binding.hook is Asker.SITE else binding.handoff  # The site's defaults no longer apply.
+    handoff = replace(earlier, arguments={**earlier.arguments, **arguments})
+    asker = Asker.BIND if function == "bind" else Asker.FOLLOW
+    record_before, other_threads = binding.record, len(Process().threads()) - 1
+    binding.handle(_event(binding, asker, gpus), handoff)
 
-
-def _add_evidence(binding: Binding, follower: Any, gpus: tuple[int, ...], asked: bool) -> None:
-    view, evidence = binding.view, binding.evidence
-    if view.bad_numbers:
-        raise view.bad_numbers
-    evidence.stated = gpus or evidence.stated
-    cuda = started_cuda()
-    if view.follows:
-        follower.gather_evidence()
-        # The hooks may have come too late to see a selection. GPU 0 is also current if nothing was selected.
-        if cuda and not evidence.selected and (current := cuda.current_device()):
-            evidence.selected = (current,)
-    else:
-        binding.runtime_addresses = tuple(address for address, _has_context in runtime_gpus())
-
-    wanted, planner = wanted_gpus(evidence), None
-    if wanted is None or wanted.source == "environment":
-        if not asked and view.given.launcher is None and binding.record is None:
-            raise NoRankError("no-local-rank", "no launcher has made this process a rank", "call bind(device=N)")
-        planner = binding.add_guess(asked=asked)
-        wanted = wanted_gpus(evidence)
-    if asked and cuda:
-        _check_against_torch(binding, cuda, wanted.gpus if wanted else (), planner)
-
-
-def _check_against_torch(binding: Binding, cuda: Any, gpus: tuple[int, ...], planner: Any) -> None:
-    """torch has started CUDA. Raises NumaError if torch is on another GPU than the one that we would bind beside."""
     view, record = binding.view, binding.record
-    if planner and gpus and gpus[0] < len(planner.gpus):
-        address = planner.gpus[gpus[0]].location.address
-    elif record and not gpus:
-        gpus, address = record.placement.gpu_indices, record.placement.gpu_pci
+    if options.read_flag(view.environ) is False:
+        placement = RankPlacement(view.given.local_rank)
     else:
-        return
-    if not address:
-        return
-    if not view.follows and (current := cuda.current_device()) not in gpus:
-        cause = f"the local rank points to GPU {gpus[0]}, and torch's current GPU is {current}"
-        parts = ("gpu-mismatch", cause, "call bind(device=N) with the GPU that the rank uses, before CUDA starts")
-        if current != 0:
-            raise NumaError(*parts)
-        binding.placer.warn(view.given, Notice(*parts))  # GPU 0 is also what torch reports before set_device.
-    if binding.runtime_addresses:
-        return  # The plan goes by CUDA's own numbering, so the addresses agree.
-    theirs = _torch_address(cuda, gpus[0])
-    if theirs not in (None, address[:-1] + "0"):  # torch leaves out a partition's number.
-        cause = f"GPU {gpus[0]} is at {address} by {list_variables()}, and torch has {theirs}"
-        raise NumaError("gpu-mismatch", cause, f"leave {list_variables()} alone once CUDA has started")
+        status = "unbound" if binding.has_failed else "following"
+        placement = replace(as_kernel_reports(status), local_rank=view.given.local_rank)
+        if record and not binding.has_failed:
+            placement = record.placement
+            if asker is Asker.BIND and placement.cpus != (record_before and record_before.placement.cpus):
+                _warn_if_late(binding, placement, other_threads)
+        if view.follows:
+            hand_down(binding)
+            pythonpath.add_hook()
+            watch.watch_imports()
+            runtimes.hook_earlier_imports()
+    return {**placement.as_json(), "status": placement.status}
 
 
-def _torch_address(cuda: Any, index: int) -> str | None:
-    if index >= cuda.device_count():
-        return "no such GPU"
-    gpu = cuda.get_device_properties(index)
-    if not hasattr(gpu, "pci_bus_id"):  # Older releases of torch don't say.
-        return None
-    return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
+def _event(binding: Binding, asker: Asker, gpus: tuple[int, ...]) -> Event:
+    """The hooks may have come too late to see the program choose its GPU, so then we look at what it has chosen."""
+    if gpus:
+        return Event(asker, Kind.STATE, gpus)
+    evidence = binding.state.evidence
+    if not (evidence.used or evidence.selected):
+        cuda = getattr(sys.modules.get("torch"), "cuda", None)
+        current = cuda.current_device() if cuda and cuda.is_initialized() else 0
+        # GPU 0 is current, and often has a context, even if the program has never chosen it.
+        if chosen := (current,) if current else tuple(gpu for gpu in libcuda.gpus_with_context() if gpu):
+            return Event(asker, Kind.SELECT, chosen, group_size())
+    return Event(asker, Kind.START, group_size=group_size())
 
 
 def _warn_if_late(binding: Binding, placement: RankPlacement, other_threads: int) -> None:
     """Say what Linux can't move, where the program could have called `bind()` earlier."""
     # A framework's worker gets its GPU only after its imports, so a warning would leave its user nothing to do.
     is_frameworks_worker = "RAY_RAYLET_PID" in os.environ or is_multiprocessing_worker()
-    if not placement.memory_nodes or (is_frameworks_worker and binding.view.follows):
+    if not placement.sets_memory or (is_frameworks_worker and binding.view.follows):
         return
     left = []
     if other_threads:
@@ -159,6 +90,7 @@ def _warn_if_late(binding: Binding, placement: RankPlacement, other_threads: int
 def _remote_bytes(nodes: frozenset[int]) -> int:
     try:
         private = numa_maps.read_pages(Process()).private
-    except OSError:
+    except OSError as error:
+        raise_if_from_program(error)
         return 0
     return sum(size for node, size in private.items() if node not in nodes)

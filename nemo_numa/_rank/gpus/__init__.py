@@ -1,51 +1,50 @@
-"""Which GPUs does this process see, and in what order? The rest of the package asks here, whatever the vendor.
-
-A vendor is a module of this folder with the names that are used below, and a line in `_DRIVERS`.
-"""
+"""Which GPUs does this process see, and in what order? The rest of the package asks here, whatever the vendor."""
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
+from typing import Protocol
 
+from ..host.process import Process
 from ..host.tree import Tree
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
-
-    from ..host.process import Process
-    from ..machine import Gpu, Machine
+from ..machine import Gpu, Machine
+from . import amd, nvidia
 
 DEVICE_LIST = "CUDA_VISIBLE_DEVICES"  # Every vendor's runtime reads it.
 _OTHER_LISTS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 VIEW_VARIABLES = (DEVICE_LIST, "CUDA_DEVICE_ORDER", *_OTHER_LISTS)  # These decide which GPUs a process sees.
-# A vendor's module is loaded only where its driver's folder is. A host that none of them claims is NVIDIA's.
-_DRIVERS = {"amd": "/sys/class/kfd"}
+_AMD_DRIVER = "/sys/class/kfd"
 
 
-def _vendor(tree: Tree | None = None) -> Any:
-    """The vendor's module. It is imported late, to spare processes that use no GPU, and the other vendor's ranks."""
+class Vendor(Protocol):
+    """What each vendor's module has. The functions of the same names below say what these do."""
+
+    LIST_VARIABLES: str
+    DEVICE_FILES: tuple[str, str]  # The folder, and the start of each name.
+    THREAD_VARIABLES: dict[str, str]
+
+    def device_list(self, environ: Mapping[str, str]) -> str | None: ...
+    def with_gpus(self, machine: Machine, tree: Tree, environ: Mapping[str, str], timeout: float) -> Machine: ...
+    def host_gpus(self, tree: Tree) -> tuple[Gpu, ...]: ...
+    def runtime_addresses(self) -> tuple[str, ...]: ...
+
+
+def _vendor(tree: Tree | None = None) -> Vendor:
+    """A host whose GPUs are not AMD's is taken for NVIDIA's."""
     tree = tree or Tree()
-    for name, folder in _DRIVERS.items():
-        if tree.names(folder) and (vendor := __import__(name, globals(), level=1)).drives_host(tree):
-            return vendor
-    from . import nvidia
-
-    return nvidia
+    return amd if tree.names(_AMD_DRIVER) and amd.drives_host(tree) else nvidia
 
 
 def device_list(environ: Mapping[str, str]) -> str | None:
     """The process's own list of GPUs, if it has one."""
     if environ.keys().isdisjoint(_OTHER_LISTS):
         return environ.get(DEVICE_LIST)
-    found: str | None = _vendor().device_list(environ)
-    return found
+    return _vendor().device_list(environ)
 
 
 def list_variables() -> str:
     """The names of the variables that hold a process's list of GPUs, for a message."""
-    return str(_vendor().LIST_VARIABLES)
+    return _vendor().LIST_VARIABLES
 
 
 def thread_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -55,13 +54,12 @@ def thread_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 def with_gpus(machine: Machine, tree: Tree, environ: Mapping[str, str], timeout: float) -> Machine:
     """`machine` with the driver's GPUs, and those of them that a process with `environ` sees."""
-    found: Machine = _vendor(tree).with_gpus(machine, tree, environ, timeout)
-    return found
+    return _vendor(tree).with_gpus(machine, tree, environ, timeout)
 
 
 def host_gpus(tree: Tree) -> tuple[Gpu, ...]:
     """All the host's GPUs, even those that this process may not use. This reads only files, so a copy works too."""
-    return tuple(_vendor(tree).host_gpus(tree))
+    return _vendor(tree).host_gpus(tree)
 
 
 def gpu_files(process: Process) -> list[str]:
@@ -70,18 +68,6 @@ def gpu_files(process: Process) -> list[str]:
     return [name for name in process.names(f"root/{folder}") if name.removeprefix(prefix).isdecimal()]
 
 
-def may_have_gpus() -> bool:
-    """False where this process surely can't reach a GPU. It asks no driver, so it can't hang."""
-    from .runtime import has_nvml  # Imported late, because only a running program asks.
-
-    if device_list(os.environ) in ("", "-1", "NoDevFiles"):  # Slurm writes the last for a job without GPUs.
-        return False
-    return os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd") or has_nvml()
-
-
-def runtime_gpus() -> list[tuple[str, bool]]:
-    """The address of each GPU as this process's own runtime numbers them, and whether it is in use.
-
-    Empty until the program has started that runtime, since asking never starts it.
-    """
-    return list(_vendor().runtime_gpus())
+def runtime_addresses() -> tuple[str, ...]:
+    """The addresses of the GPUs in the order of this process's own runtime. Call this once that runtime has started."""
+    return _vendor().runtime_addresses()

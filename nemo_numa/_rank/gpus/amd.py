@@ -6,6 +6,8 @@ HIP is never asked, because any call of it starts the runtime.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 
 from ..errors import Notice, NumaError
 from ..host import kfd
@@ -13,11 +15,6 @@ from ..host.devices import NVIDIA_GPUS, gpus_by_vendor, scan_gpus
 from ..host.tree import Tree
 from ..machine import Gpu, Machine
 from ..pci import AMD, NVIDIA
-from ..records import replace
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 LIST_VARIABLES = "ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES"
 DEVICE_FILES = ("dev/dri", "renderD")
@@ -76,22 +73,12 @@ def host_gpus(tree: Tree) -> tuple[Gpu, ...]:
     return tuple(partitions)
 
 
-def runtime_gpus() -> list[tuple[str, bool]]:
-    """HIP knows which GPUs are active, also in a container. Without HIP, the kernel's list of queues has to do."""
-    from .runtime import hip_contexts  # Imported late, because only a running program asks.
-
+def runtime_addresses() -> tuple[str, ...]:
+    """ROCm's order follows from the variables as the program has them now."""
     tree = Tree()
-    active = hip_contexts()
-    with_queues = kfd.read_queue_gpus(tree, os.getpid()) if kfd.shows_our_pids(tree) else set()
-    if not (active or with_queues):
-        return []
     nodes = _open_nodes(tree)
     visible = visible_indices(os.environ, tuple(kfd.read_gpu(tree, node) for node in nodes))
-    if visible is not None:
-        nodes = [nodes[index] for index in visible]
-    if len(active) != len(nodes):
-        active = [kfd.read_gpu_id(tree, node) in with_queues for node in nodes]
-    return [(node.address, is_active) for node, is_active in zip(nodes, active, strict=True)]
+    return tuple(nodes[index].address for index in (range(len(nodes)) if visible is None else visible))
 
 
 def _lists(environ: Mapping[str, str]) -> tuple[str | None, str | None]:

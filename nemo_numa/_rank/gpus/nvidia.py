@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from ..errors import Notice, NumaError
 from ..host.devices import gpus_by_vendor, has_intel_gpus, read_location, scan_gpus
 from ..host.tree import Tree
 from ..machine import Gpu, Machine
 from ..pci import AMD, NVIDIA
-from ..records import replace
-from . import nvml
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from . import libcuda, nvml
 
 LIST_VARIABLES = "CUDA_VISIBLE_DEVICES"
 DEVICE_FILES = ("dev", "nvidia")
 THREAD_VARIABLES: dict[str, str] = {}
 host_gpus = scan_gpus
+runtime_addresses = libcuda.addresses
 
 
 def device_list(environ: Mapping[str, str]) -> str | None:
@@ -27,7 +26,7 @@ def device_list(environ: Mapping[str, str]) -> str | None:
 def with_gpus(machine: Machine, tree: Tree, environ: Mapping[str, str], timeout: float) -> Machine:
     devices = device_list(environ)
     try:
-        gpus = nvml.query_gpus(timeout, with_mig=(devices or "").lstrip().startswith("MIG-"))
+        gpus = nvml.query_gpus(timeout)
     except NumaError as error:
         return replace(machine, no_driver=_why_no_driver(error, tree))
     models = set()
@@ -59,12 +58,6 @@ def _why_no_driver(error: NumaError, tree: Tree) -> Notice:
         cause = "this host has no supported GPU: its GPUs are Intel's, and nemo_numa finds only NVIDIA's and AMD's"
         return Notice("no-gpu", cause, "name each rank's node with --numa-nodes, such as 0,0,1,1")
     return Notice(*error.args)
-
-
-def runtime_gpus() -> list[tuple[str, bool]]:
-    from .runtime import cuda_contexts  # Imported late, because only a running program asks.
-
-    return cuda_contexts()
 
 
 def names_ids(devices: str | None) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 
+from ..errors import raise_if_from_program
 from ..idsets import parse_list
 from ..machine import Limits
 from .tree import Tree
@@ -28,11 +30,13 @@ def widest_mask(online: frozenset[int]) -> frozenset[int]:
         return affinity
     try:
         os.sched_setaffinity(0, online | affinity)
-    except OSError:
+        return frozenset(os.sched_getaffinity(0))
+    except OSError as error:
+        raise_if_from_program(error)
         return affinity
-    granted = frozenset(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, affinity)
-    return granted
+    finally:
+        if os.sched_getaffinity(0) != affinity:
+            os.sched_setaffinity(0, affinity)
 
 
 def read_groups(tree: Tree, pid: int | str = "self") -> str:
@@ -50,9 +54,12 @@ def kubelet_can_erase_masks(tree: Tree) -> bool:
 
 def kernel_forgets_masks(release: str) -> bool:
     """Linux remembers the mask that a thread asked for since 6.2."""
-    major, _, rest = release.partition(".")
-    minor = rest.removesuffix(rest.lstrip("0123456789"))
-    return major.isdecimal() and minor.isdecimal() and (int(major), int(minor)) < (6, 2)
+    return is_linux_before((6, 2), release)
+
+
+def is_linux_before(version: tuple[int, int], release: str) -> bool:
+    found = re.match(r"(\d+)\.(\d+)", release)
+    return found is not None and (int(found[1]), int(found[2])) < version
 
 
 def group_folders(tree: Tree, controller: str, pid: int | str = "self") -> list[str]:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
 from ..idsets import parse_list
 from ..machine import Machine
-from ..records import replace
 from .nodes import CPUS
 from .tree import Tree
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
-    from typing import Any
 
 
 def read_isolated_cpus(tree: Tree) -> frozenset[int]:

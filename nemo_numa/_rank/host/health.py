@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .devices import DEVICES, NVIDIA_GPUS, as_address, read_location
+from .devices import DEVICES, as_address, read_location
 from .nodes import NODES
 from .tree import Tree
 
@@ -63,17 +63,6 @@ def read_usage(tree: Tree, node: int) -> Usage:
     file_cache = sizes.get("Active(file)", 0) + sizes.get("Inactive(file)", 0)
     available = sizes.get("MemFree", 0) + file_cache + sizes.get("SReclaimable", 0)
     return Usage(sizes.get("MemTotal", 0), file_cache, available)
-
-
-def gpu_memory_nodes(tree: Tree) -> dict[str, int]:
-    """The node that is each GPU's own memory, where the driver has made that memory a NUMA node."""
-    nodes = {}
-    for name in tree.names(NVIDIA_GPUS):
-        status = tree.optional(f"{NVIDIA_GPUS}/{name}/numa_status", str) or ""
-        node = status.partition("Node:")[2].partition("\n")[0].strip()
-        if node.isdecimal() and (address := as_address(name)):
-            nodes[address] = int(node)
-    return nodes
 
 
 def balances_automatically(tree: Tree) -> bool:

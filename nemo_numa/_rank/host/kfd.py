@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ..errors import NumaError
 from ..machine import Gpu, Location
 from ..pci import normalize_address
-from ..records import record
 from .devices import DEVICES, read_location
 from .tree import Tree
 
@@ -14,7 +15,7 @@ _PROCESSES = "/sys/class/kfd/kfd/proc"
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel's PROC_PID_INIT_INO.
 
 
-@record
+@dataclass
 class KfdNode:
     folder: str
     properties: dict[str, int]  # Empty for a GPU that the device cgroup keeps from this process.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..idsets import parse_list
 from ..machine import Node
+from .devices import NVIDIA_GPUS, as_address
 from .tree import Tree
 
 NODES = "/sys/devices/system/node"
@@ -34,6 +35,17 @@ def read_nodes(tree: Tree) -> dict[int, Node]:
         distances = tree.optional(f"{folder}/distance", _numbers) or []
         if len(distances) == len(numbers):
             node.distances = dict(zip(numbers, distances, strict=True))
+    return nodes
+
+
+def gpu_memory_nodes(tree: Tree) -> dict[str, int]:
+    """The node that is each GPU's own memory, where the driver has made that memory a NUMA node."""
+    nodes = {}
+    for name in tree.names(NVIDIA_GPUS):
+        status = tree.optional(f"{NVIDIA_GPUS}/{name}/numa_status", str) or ""
+        node = status.partition("Node:")[2].partition("\n")[0].strip()
+        if node.isdecimal() and (address := as_address(name)):
+            nodes[address] = int(node)
     return nodes
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..idsets import parse_list
-from ..placement import policy_label
+from ..placement import MemoryPolicy
 from .process import Process
 
-# The kernel's spellings, where they differ from those of `bind.mempolicy`. Two of them hold a space.
+# The kernel's spellings, where they differ from those of `bind.kernel`. Two of them hold a space.
 _POLICY_NAMES = {
     "default": "none",
     "prefer": "preferred",
@@ -21,15 +21,6 @@ _POLICY_NAMES = {
 _POLICY = re.compile(r"[0-9a-f]+ (prefer \(many\)|weighted interleave|[a-z]+)(?:=[a-z|]+)?(?::([\d,-]+))?")
 _COUNT = re.compile(r" (N\d{1,5}|anon|kernelpagesize_kB)=(\d{1,19})\b")
 _SHARED_MEMORY = re.compile(r" file=(?:/dev/shm/|/dev/zero|/SYSV|/memfd:|/anon_hugepage)")
-
-
-@dataclass(frozen=True)
-class Policy:
-    name: str
-    nodes: frozenset[int]
-
-    def __str__(self) -> str:
-        return policy_label(self.name, self.nodes)
 
 
 @dataclass
@@ -43,11 +34,11 @@ class Pages:
     shared_alone: Counter[int] = field(default_factory=Counter)
 
 
-def parse_policy(line: str) -> Policy | None:
+def parse_policy(line: str) -> MemoryPolicy | None:
     if not (found := _POLICY.match(line)):
         return None
     try:
-        return Policy(_POLICY_NAMES.get(found[1], found[1]), parse_list((found[2] or "").strip(",-")))
+        return MemoryPolicy(_POLICY_NAMES.get(found[1], found[1]), parse_list((found[2] or "").strip(",-")))
     except ValueError:
         return None
 
@@ -78,7 +69,7 @@ def read_pages(process: Process) -> Pages:
         return parse_pages(maps)
 
 
-def read_policy(process: Process, thread: int) -> Policy | None:
+def read_policy(process: Process, thread: int) -> MemoryPolicy | None:
     """The first mapping, the program's code, has no policy of its own, so it shows the thread's. Raises OSError."""
     # Unbuffered, since the kernel walks the pages of every mapping that is read.
     with open(process.path(f"task/{thread}/numa_maps"), "rb", buffering=0) as maps:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from ..errors import raise_if_from_program
 
 
 class Process:
@@ -23,7 +22,8 @@ class Process:
         try:
             with open(self.path(name), "rb") as file:
                 return os.fsdecode(file.read())
-        except OSError:
+        except OSError as error:
+            raise_if_from_program(error)
             return None
 
     def names(self, folder: str) -> list[str]:
@@ -53,7 +53,8 @@ class Process:
     def cpus(self) -> frozenset[int]:
         try:
             return frozenset(os.sched_getaffinity(self.pid))
-        except OSError:
+        except OSError as error:
+            raise_if_from_program(error)
             return frozenset()
 
     def threads(self) -> list[int]:
@@ -82,5 +83,6 @@ def all_processes(root: str = "") -> list[Process]:
 def _listing(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
-    except OSError:
+    except OSError as error:
+        raise_if_from_program(error)
         return []

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
-from ..errors import NumaError
+from ..errors import NumaError, raise_if_from_program
 from ..idsets import parse_list, parse_mask
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    T = TypeVar("T")
+T = TypeVar("T")
 
 _FILE_LIMIT = 1 << 16
 
@@ -38,14 +35,16 @@ class Tree:
         """A directory's entries, sorted; none if it is absent."""
         try:
             return sorted(os.listdir(self.root + path))
-        except OSError:
+        except OSError as error:
+            raise_if_from_program(error)
             return []
 
     def link(self, path: str) -> str | None:
         """A symbolic link's text."""
         try:
             return os.readlink(self.root + path)
-        except OSError:
+        except OSError as error:
+            raise_if_from_program(error)
             return None
 
     def can_open(self, device: str) -> bool | None:
@@ -55,7 +54,8 @@ class Tree:
         try:
             # Only a real open meets the device cgroup.
             os.close(os.open(self.root + device, os.O_RDWR | os.O_NONBLOCK))
-        except OSError:
+        except OSError as error:
+            raise_if_from_program(error)
             return False
         return True
 
@@ -66,6 +66,7 @@ class Tree:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
+            raise_if_from_program(error)
             problem = f"cannot be read ({error.strerror})"
         except ValueError as error:
             problem = f"is garbled ({error})"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ..errors import InputError, Notice, NumaError, counted
 from ..machine import Limits, Machine
-from ..records import record
 from .peers import Peers
 
 
-@record
+@dataclass
 class Share:
     """Which part of a node a rank takes: part number `position` of `parts`."""
 
@@ -61,6 +62,10 @@ class CpuGroups:
         same_mask = peers.siblings.same_mask
         if same_mask and not node_cpus <= mask and not node_cpus.isdisjoint(mask):
             return Share(same_mask.index(local_rank), len(same_mask), len(same_mask))
+
+        # `torchrun --numa-binding=exclusive` has given each worker its own part of the node already.
+        if frozenset() < mask & node_cpus < peers.siblings.launchers_mask & node_cpus:
+            return Share()
 
         # Where some ranks have no GPU to go by, all ranks go by their local rank.
         ranks_on_host = peers.ranks_on_host(local_rank)

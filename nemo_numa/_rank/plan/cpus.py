@@ -9,13 +9,13 @@ from ..errors import Notice, NumaError
 from ..idsets import format_list
 from ..machine import Limits, Machine
 from ..options import Settings, entry_for
+from .cpu_groups import CpuGroups
 from .peers import Peers
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .cpu_groups import CpuGroups
-
 DIVIDING_POLICIES = ("exclusive", "core-complex")  # These give each rank of a node a part of that node.
+_REQUEST_LOCAL_CPUS = (
+    "request CPUs beside the GPUs (Topology Manager on Kubernetes, --gres-flags=enforce-binding on Slurm)"
+)
 
 
 class CpuPlanner:
@@ -28,6 +28,8 @@ class CpuPlanner:
         self._limits = machine.limits or Limits()
         self._online = machine.online_cpus
         self._nodes_overlap = len(self._online) < sum(len(node.cpus or ()) for node in machine.nodes.values())
+        self._job_cpus = _within(self._online, self._limits.cpuset) - machine.isolated
+        self._masked_cpus = _within(self._job_cpus, self._limits.affinity)
         self._groups: CpuGroups | None = None
 
     def place(self, local_rank: int, peer: int | None, nodes: tuple[int, ...], notices: list[Notice]) -> frozenset[int]:
@@ -58,6 +60,9 @@ class CpuPlanner:
             cpus, ranks = groups.take_share(available, share), share.parts_in_use
         else:
             cpus, ranks = available, self._peers.ranks_on(node, local_rank)
+            if policy == "node" and (kept := self._cpus_to_keep(available, ranks, local_rank)):
+                notices.append(_few_local_cpus(available, kept, node))
+                return kept
 
         # A rank needs a CPU for its main thread, and at least one more for its data loaders.
         is_crowded = len(available) < 2 * ranks or len(available) * 8 <= len(wanted)
@@ -65,10 +70,25 @@ class CpuPlanner:
             notices.append(_few_cpus(cpus, wanted, node))
         return cpus
 
+    def _cpus_to_keep(self, local: frozenset[int], ranks_on_node: int, local_rank: int) -> frozenset[int] | None:
+        """All the CPUs that a rank holds, where confining it to the `local` ones would cost more than it can gain.
+
+        That is so if the job holds at most half of the host, and the rank would keep half of its share or less. A
+        lone rank with five CPUs, one of them beside its GPU, keeps all five.
+        """
+        siblings, mask = self._peers.siblings, self._limits.affinity
+        job = self._job_cpus
+        held = self._masked_cpus if mask and local <= mask else job
+        is_launchers_slice = len(held) < len(job) and (siblings.count or 1) > 1 and not siblings.share_one_mask
+        if is_launchers_slice:
+            ranks = ranks_on_node = len(siblings.same_mask) or 1
+        else:
+            job, ranks = held, max(self._peers.rank_count, ranks_on_node)
+        loses_half = len(local) / ranks_on_node <= len(held) / ranks / 2
+        return held if loses_half and len(job) <= len(self._online) / 2 and local < held else None
+
     def _groups_for(self, policy: str) -> CpuGroups:
         if self._groups is None:
-            from .cpu_groups import CpuGroups  # Imported late, to speed up the start under the default policy.
-
             self._groups = CpuGroups(self._machine, policy)
         return self._groups
 
@@ -102,10 +122,7 @@ class CpuPlanner:
         missed = f"{wanted_name} (CPUs {format_list(wanted)})"
         if not in_cpuset:
             cause = f"the job's cpuset (CPUs {format_list(cpuset) or 'none'}) misses {missed}"
-            remedy = (
-                "request CPUs beside the GPUs (Topology Manager on Kubernetes, --gres-flags=enforce-binding on Slurm)"
-            )
-            raise NumaError("cpuset-misses-node", cause, remedy)
+            raise NumaError("cpuset-misses-node", cause, _REQUEST_LOCAL_CPUS)
         mask = format_list(_within(cpuset, self._limits.affinity))
         cause = f"the inherited mask (CPUs {mask}) misses {missed}, so the rank moves to other CPUs of its job"
         notices.append(Notice("mask-moved", cause, "use mpirun --bind-to none or srun --cpu-bind=none"))
@@ -148,6 +165,14 @@ def _few_cpus(cpus: frozenset[int], wanted: frozenset[int], node: int) -> Notice
         "or stop the launcher's own binding (mpirun --bind-to none, srun --cpu-bind=none)"
     )
     return Notice("few-cpus", cause, remedy)
+
+
+def _few_local_cpus(local: frozenset[int], kept: frozenset[int], node: int) -> Notice:
+    cause = (
+        f"only {len(local)} of the rank's {len(kept)} CPUs ({format_list(local)}) can be had beside its GPU on "
+        f"node {node}, so the rank keeps them all"
+    )
+    return Notice("few-cpus", cause, _REQUEST_LOCAL_CPUS)
 
 
 def _refuse_overlap(machine: Machine, node: int) -> None:

@@ -8,13 +8,22 @@ from ..machine import Limits, Machine
 from ..placement import size_label
 
 
+def why_auto_means_host(machine: Machine) -> str | None:
+    """memory=auto prefers the GPU's node, and spills to any other. Where that can't be done safely, it means host."""
+    if machine.has_gpu_memory_nodes:
+        return "this host's GPU memory is a NUMA node, which a rank's pages must never fill"
+    if not machine.has_preferred_many:
+        return "this kernel lacks the memory policy preferred-many, which came with Linux 5.15"
+    return None
+
+
 def place_memory(
     machine: Machine, memory: str, rank_nodes: tuple[int, ...], notices: list[Notice]
 ) -> tuple[str, frozenset[int]]:
     """The policy and its nodes, for a rank that runs on `rank_nodes`. `memory` is the value of that option."""
     usable = _usable_nodes(machine)
-    if memory == "host":
-        return "bind", frozenset(usable)
+    if memory == "host" or (memory == "auto" and why_auto_means_host(machine)):
+        return "bind", host_nodes(machine)
     chosen = []
     for node in rank_nodes:
         nearest = _nearest(machine, usable, node)
@@ -27,7 +36,15 @@ def place_memory(
         notices.append(Notice("memory-moved", f"node {node} {problem}, so memory is on node {nearest}", remedy))
     if memory == "preferred":
         return "preferred", frozenset(chosen[:1])  # That policy takes one node.
-    return "bind", frozenset(chosen)
+    return "preferred-many" if memory == "auto" else "bind", frozenset(chosen)
+
+
+def host_nodes(machine: Machine) -> frozenset[int]:
+    """The nodes of memory=host: all that the job may use, except GPU memory. The kernel takes the nearest first."""
+    if machine.has_gpu_memory_nodes:
+        return frozenset(_usable_nodes(machine))
+    allowed = (machine.limits or Limits()).memory_nodes or machine.nodes
+    return frozenset(number for number, node in machine.nodes.items() if node.memory != 0 and number in allowed)
 
 
 def room_on(
@@ -66,11 +83,11 @@ def room_warnings(machine: Machine, job_nodes: set[int]) -> list[Notice]:
         f"{allowance} {size_label(unbound_limit)}, and its nodes ({format_list(bound)}) hold {size_label(held)}, "
         "so the kernel can kill a rank for lack of memory before that is reached"
     )
-    return [Notice(code, cause, "if the job needs more, use memory=host (NEMO_NUMA_MEMORY=host)")]
+    return [Notice(code, cause, "if the job needs more, use memory=auto, which is the default")]
 
 
 def _usable_nodes(machine: Machine) -> list[int]:
-    """The nodes that may hold a rank's memory. Nodes without CPUs are GPU or CXL memory, which must not be filled."""
+    """The nodes that a rank may take its memory from first. Nodes without CPUs are GPU memory, or slow CXL memory."""
     allowed = (machine.limits or Limits()).memory_nodes or machine.nodes
     usable = [node for node in machine.cpu_nodes if machine.nodes[node].memory != 0 and node in allowed]
     if not usable:

@@ -6,6 +6,8 @@ without talking to each other. The matching itself is in `nic_matching`.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+
 from ..errors import InputError, Notice, NumaError
 from ..machine import Gpu, Machine, Port
 from ..options import Settings, entry_for
@@ -13,11 +15,6 @@ from ..pci import address_order
 from ..placement import NicLink
 from .locality import Locality
 from .nic_matching import CostTable, match_nics, nic_distance
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
-
 
 # Each library's variable, and the number of entries past which the library silently drops some.
 EXPORTS = {"ucx": ("UCX_NET_DEVICES", 64), "nvshmem": ("NVSHMEM_HCA_LIST", 48), "nccl": ("NCCL_IB_HCA", 32)}

@@ -9,14 +9,15 @@ every rank calls its GPU number 0. The peers are then all of the host's GPUs, in
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ..machine import Gpu, Location, Machine
 from ..options import Settings
 from ..pci import address_order
-from ..records import record
 from .locality import Locality
 
 
-@record
+@dataclass
 class Siblings:
     """What the launcher tells about the job's ranks on this host."""
 
@@ -24,6 +25,7 @@ class Siblings:
     share_one_mask: bool = False  # Whether all of them start with the same CPU mask, as torchrun's workers do.
     # Where the launcher gave its ranks different masks: the local ranks that have the same mask as this rank.
     same_mask: tuple[int, ...] = ()
+    launchers_mask: frozenset[int] = frozenset()  # The CPUs of the launcher's own process, if it is known.
 
 
 class Peers:
@@ -61,6 +63,11 @@ class Peers:
         if nodes and self.too_few_for(ranks - 1):
             return nodes[:1] * ranks * min(self.gpus_per_rank, len(self.gpus))
         return nodes[: ranks * self.gpus_per_rank]
+
+    @property
+    def rank_count(self) -> int:
+        """How many ranks the host has. Where no launcher says, there is taken to be one for each visible GPU."""
+        return self.siblings.count or (1 if self.hidden else len(self.job_nodes) // self.gpus_per_rank)
 
     def ranks_on_host(self, local_rank: int) -> int:
         return max(self.siblings.count or 0, local_rank + 1)

@@ -11,11 +11,8 @@ from ..placement import RankPlacement
 from .cpus import DIVIDING_POLICIES, CpuPlanner
 from .locality import Locality
 from .memory import place_memory, room_on, room_warnings
+from .nics import NicPlanner
 from .peers import Peers, Siblings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .nics import NicPlanner
 
 
 class Planner:
@@ -37,8 +34,6 @@ class Planner:
     @property
     def nics(self) -> NicPlanner:
         if self._nics is None:
-            from .nics import NicPlanner  # Imported late, to spare ranks on hosts that have no RDMA port.
-
             peers = self.peers.gpus or (Gpu(Location()),)
             self._nics = NicPlanner(self.machine, self.settings, self.locality, peers)
         return self._nics
@@ -47,6 +42,11 @@ class Planner:
     def usual_ranks(self) -> int:
         """As many ranks as the visible GPUs are enough for."""
         return (len(self.gpus) // self.gpus_per_rank or 1) * self.ranks_per_gpu
+
+    @property
+    def gpu_nodes(self) -> tuple[int | None, ...]:
+        """The node of each visible GPU. None where that is unknown."""
+        return tuple(self.locality.find(gpu.location) for gpu in self.gpus)
 
     def gpus_of(self, local_rank: int) -> tuple[int, ...]:
         """The GPUs that a local rank takes, if all ranks see all the GPUs.
@@ -130,15 +130,19 @@ class Planner:
             warnings: list[Notice] = []
             policy, memory_nodes = place_memory(machine, memory, nodes, warnings)
             room = None
-            if policy == "bind":
-                job_nodes = self._job_nodes(nodes)
-                room = room_on(machine, memory_nodes, job_nodes, self.gpus_per_rank, self.peers.siblings.count)
+            if memory == "bind":
+                room = self.room(nodes, memory_nodes)
             self._memory[nodes] = policy, memory_nodes, room, warnings
         placement.memory_policy, placement.memory_nodes, placement.room, warnings = self._memory[nodes]
         notices += warnings
         # This warning is about the whole job, so only the first rank gives it.
-        if placement.local_rank == 0 and placement.memory_policy == "bind" and memory != "host":
+        if placement.local_rank == 0 and memory == "bind":
             notices += room_warnings(machine, {*self._job_nodes(nodes), *nodes})
+
+    def room(self, nodes: tuple[int, ...], memory_nodes: frozenset[int]) -> int | None:
+        """The bytes that a strict bind to `memory_nodes` leaves for a rank that runs on `nodes`."""
+        job_nodes = self._job_nodes(nodes)
+        return room_on(self.machine, memory_nodes, job_nodes, self.gpus_per_rank, self.peers.siblings.count)
 
     def _job_nodes(self, own_nodes: tuple[int, ...]) -> list[int]:
         """The node of each GPU of each rank. Ranks without any GPU are all on this rank's node."""
@@ -199,7 +203,7 @@ class Planner:
         return bool(self.settings.nic_export) or len({self.locality.find(gpu.location) for gpu in gpus}) > 1
 
 
-def guess_gpus(planner: Planner, identity: Identity, notices: list[Notice], own_list: bool = True) -> tuple[int, ...]:
+def guess_gpus(planner: Planner, identity: Identity, own_list: bool = True) -> tuple[int, ...]:
     """Which of the visible GPUs a rank will use, as far as its launcher tells.
 
     A rank that sees just as many GPUs as it needs takes them, whatever its local rank. Pass `own_list=False` where
@@ -213,10 +217,6 @@ def guess_gpus(planner: Planner, identity: Identity, notices: list[Notice], own_
         what = f"numa_nodes lists {visible} ranks" if by_rank else f"{visible} GPUs are visible"
         remedy = "start the ranks with torchrun, srun or mpirun, or call bind(device=N), or leave the follow option on"
         raise NoRankError("no-local-rank", f"{what}, and no launcher has set a local rank (LOCAL_RANK)", remedy)
-    if identity.local_size == 1 and planner.gpus_per_rank == 1 and len(set(planner.peers.nodes)) > 1:
-        cause = f"the only rank on this host sees {visible} GPUs on several nodes, and is bound beside the first GPU"
-        remedy = "if the rank uses more than that GPU, set gpus_per_rank, or bind each of its workers instead"
-        notices.append(Notice("one-rank-many-gpus", cause, remedy))
     return planner.gpus_of(identity.local_rank)
 
 

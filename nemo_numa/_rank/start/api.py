@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import os
+import importlib
 import sys
-import threading
 from typing import Any
 
 from ..errors import EXIT_USAGE, InputError, NumaError
-from ..follow.imports import ImportWatch
 from ..idsets import parse_id
-from ..inheritance import Inheritance
 from ..public import Options, Placement, option_texts
-
-_finding_watch = threading.Lock()
 
 
 def bind(device: object = None, options: Options | None = None) -> Placement:
@@ -37,7 +31,7 @@ def follow(options: Options | None = None) -> None:
     """Keep this process and its Python descendants beside the GPUs that they use.
 
     Call it first in a program, or in a framework's set-up hook. A rank binds at once, and any other process when it
-    selects or starts to use a GPU. Raises `NumaError` if this process is a rank that can't be bound.
+    selects a GPU or gives one a model. Raises `NumaError` if this process is a rank that can't be bound.
 
     Example:
         nemo_numa.follow(nemo_numa.Options(memory="host"))
@@ -46,23 +40,15 @@ def follow(options: Options | None = None) -> None:
 
 
 def _call(function: str, gpus: tuple[int, ...], options: Options | None) -> dict[str, Any]:
-    """A wrapper may have brought another copy of this package, and that copy then owns the process's binding."""
-    with _finding_watch:
-        watches: list[Any] = [finder for finder in sys.meta_path if hasattr(finder, "call_for_nemo_numa")]
-        watch = watches[0] if watches else _own_watch()
+    """A carried task has brought its own copy of this package, and that copy then owns the process's binding."""
+    package = getattr(sys, "_nemo_numa_package", "nemo_numa._rank")
+    calls = importlib.import_module(f"{package}.follow.calls")
     try:
-        return dict(watch.call_for_nemo_numa(function, gpus, option_texts(options)))
-    except Exception as error:
-        if isinstance(error, NumaError) or not hasattr(error, "remedy"):
-            raise
+        return dict(calls.bind_or_follow(function, gpus, option_texts(options)))
+    except importlib.import_module(f"{package}.errors").NumaError as error:
         # The other copy has its own error classes, which the program's `except nemo_numa.NumaError` would miss.
-        kind = InputError if getattr(error, "exit_code", None) == EXIT_USAGE else NumaError
+        kind = InputError if error.exit_code == EXIT_USAGE else NumaError
         raise kind(*error.args) from None
-
-
-@functools.cache
-def _own_watch() -> ImportWatch:
-    return ImportWatch(Inheritance.read(os.environ) or Inheritance({}, {}))
 
 
 def _indices(device: object) -> tuple[int, ...]:

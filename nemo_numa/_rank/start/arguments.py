@@ -1,90 +1,71 @@
-"""The arguments of `run`, parsed by hand because argparse would cost a rank two interpreter starts.
-
-`wrap_task` also passes flags of its own. The image may hold another release, so their meanings never change:
---submitted=NAME=VALUE  an option from the submitter's environment, which the rank's environment outranks
---python                CMD is the arguments for this interpreter
---otherwise=PROGRAM     run CMD with PROGRAM if it is not executable
---encoded=N             the first N words of CMD are percent-encoded, as every flag's value may be
---summary=TEXT          nothing; it is for whoever reads the command
-"""
+"""The arguments of `run`. The command's help page is in `_cli`, which a rank can't import."""
 
 from __future__ import annotations
 
+import argparse
+from dataclasses import dataclass
+from typing import NoReturn
+from urllib.parse import unquote
+
 from ..errors import InputError
 from ..options import OPTIONS, resolve
-
-_OWN_FLAGS = ("submitted", "otherwise", "encoded", "summary")
-_LAUNCHERS_FLAGS = ("--local_rank=", "--local-rank=")  # DeepSpeed and torch.distributed.launch put one first.
+from ..python_command import is_python, parse_python
 
 
+@dataclass(frozen=True)
 class RunArguments:
-    def __init__(self, argv: list[str]) -> None:
-        self.options: dict[str, str] = {}
-        self.submitted: dict[str, str] = {}
-        self.python = False
-        self.otherwise: list[str] = []
-        self.wants_help = False
-        self._encoded = 0
-        for_the_program = []
-        words = list(argv)
-        while words and words[0].startswith("-"):
-            word = words.pop(0)
-            if word == "--":
-                break
-            if word in ("--help", "-h"):
-                self.wants_help = True
-                return
-            if word == "--python":
-                self.python = True
-            elif word.startswith(_LAUNCHERS_FLAGS):
-                for_the_program.append(word)
-            else:
-                self._take_flag(word, words)
-        self.command = [*map(_decoded, words[: self._encoded]), *words[self._encoded :]]
-        if not self.command:
-            raise _usage("no command was given")
-        if for_the_program:
-            place = self._first_argument()
-            self.command[place:place] = for_the_program
-        resolve(self.options, {})  # A bad flag is bad usage, whatever the environment says.
+    command: list[str]
+    options: dict[str, str]
+    submitted: dict[str, str]  # Options from the submitter's environment, which the rank's environment outranks.
+    python: bool  # The command is the arguments for this interpreter.
+    otherwise: list[str]  # The program that runs the command, if that is not executable.
 
-    def _take_flag(self, word: str, rest: list[str]) -> None:
-        flag, has_value, value = word.partition("=")
-        name = flag[2:].replace("-", "_")
-        if not flag.startswith("--") or name not in (*OPTIONS, *_OWN_FLAGS):
-            raise _usage(f"run has no option {flag}")
-        if not has_value:
-            if not rest or rest[0] == "--":
-                raise _usage(f"{flag} needs a value")
-            value = rest.pop(0)
-        value = _decoded(value)
-        if name == "submitted":
-            option, _, text = value.partition("=")
-            self.submitted[option] = text
-        elif name == "otherwise":
-            self.otherwise = value.split()
-        elif name == "encoded":
-            self._encoded = int(value) if value.isdecimal() else 0
-        elif name in OPTIONS:
-            self.options[name] = value
 
-    def _first_argument(self) -> int:
-        """Where the program's own arguments start: after the script or module, if the command is a Python."""
-        place = 0
-        if not self.python and self.command[0].rpartition("/")[2].startswith("python"):
-            place = 1
-        while place < len(self.command) and self.command[place].startswith("-"):
-            place += 2 if self.command[place] in ("-W", "-X") else 1
-        return place + 1
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError("usage", message, "use nemo-numa run [options] -- CMD...; --help lists the options")
+
+
+def parse_arguments(argv: list[str]) -> RunArguments | None:
+    """None if `argv` asks for help. Raises InputError."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true")
+    for name, option in OPTIONS.items():
+        parser.add_argument(option.flag, dest=name, type=_decoded)
+    # `wrap_task` passes these flags, and NeMo-Run's stored experiments hold them, so their meanings never change.
+    parser.add_argument("--submitted", action="append", default=[], type=_decoded)  # NAME=VALUE
+    parser.add_argument("--python", action="store_true")
+    parser.add_argument("--otherwise", default="", type=_decoded)
+    parser.add_argument("--encoded", default=0, type=int)  # The first so many words of the command are encoded too.
+    parser.add_argument("--summary")  # This is only for whoever reads the command.
+    # DeepSpeed and torch.distributed.launch put this flag first, and it is meant for the program.
+    parser.add_argument("--local_rank")
+    parser.add_argument("--local-rank", dest="local_rank_with_dash")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    parsed = parser.parse_args(argv)
+    if parsed.help:
+        return None
+
+    words = parsed.command[1:] if parsed.command[:1] == ["--"] else parsed.command
+    command = [*map(_decoded, words[: parsed.encoded]), *words[parsed.encoded :]]
+    if not command:
+        parser.error("no command was given")
+    for flag, value in (("--local_rank", parsed.local_rank), ("--local-rank", parsed.local_rank_with_dash)):
+        if value is not None:
+            command.insert(_first_argument(command, parsed.python), f"{flag}={value}")
+    options = {name: getattr(parsed, name) for name in OPTIONS if getattr(parsed, name) is not None}
+    resolve(options, {})  # A bad flag is bad usage, whatever the environment says.
+    submitted = dict(pair.partition("=")[::2] for pair in parsed.submitted)
+    return RunArguments(command, options, submitted, parsed.python, parsed.otherwise.split())
+
+
+def _first_argument(command: list[str], for_this_python: bool) -> int:
+    """Where the program's own arguments start: after the script or module, if the command is a Python."""
+    if for_this_python or is_python(command[0]):
+        return len(command) - len(parse_python(command if for_this_python else command[1:]).arguments)
+    return 1
 
 
 def _decoded(text: str) -> str:
-    if "%" not in text:
-        return text
-    from urllib.parse import unquote
-
+    """`wrap_task` percent-encodes values, to get them past NeMo-Run's quoting."""
     return unquote(text, errors="surrogateescape")
-
-
-def _usage(cause: str) -> InputError:
-    return InputError("usage", cause, "use nemo-numa run [options] -- CMD...; --help lists the options")

@@ -2,39 +2,23 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` itself would import enum, which slows every start.
 import errno
 import os
+import signal
 import sys
+from shutil import which
+from typing import NoReturn
 
 from ..bind import log
 from ..errors import one_line
 from ..host.process import Process
 from ..launchers import WRAPPERS
-from ..own_code import write_line
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
-
-
-def which(program: str) -> str | None:
-    folders = [""] if "/" in program else os.environ.get("PATH", os.defpath).split(":")
-    for folder in folders:
-        path = os.path.join(folder, program)
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    return None
+from ..python_command import is_python, parse_python
 
 
 def interpreter_flags() -> list[str]:
     """The flags that this interpreter was started with."""
-    flags = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)]
-    if flags and flags[-1].startswith("-") and flags[-1].endswith(("m", "c")):
-        joined = flags.pop()[:-1]  # As in -um.
-        if joined != "-":
-            flags.append(joined)
-    return flags
+    return list(parse_python(sys.orig_argv[1:]).flags)
 
 
 def python_arguments(command: list[str], for_this_python: bool) -> list[str] | None:
@@ -45,7 +29,7 @@ def python_arguments(command: list[str], for_this_python: bool) -> list[str] | N
     if program is None:
         return command if command[0].endswith(".py") and os.path.isfile(command[0]) else None
     # A venv's python is a link to the base one, so the folder must match too.
-    ours = os.path.dirname(os.path.abspath(program)) == os.path.dirname(sys.executable)
+    ours = os.path.samefile(os.path.dirname(program) or ".", os.path.dirname(sys.executable))
     if ours and os.path.samefile(program, sys.executable) and interpreter_flags() in ([], ["-u"]):
         return command[1:]
     return None
@@ -54,7 +38,7 @@ def python_arguments(command: list[str], for_this_python: bool) -> list[str] | N
 def is_compiled(command: list[str]) -> bool:
     """Whether the command is a binary that does the work itself, and so is no interpreter, shell or wrapper."""
     name = command[0].rpartition("/")[2]
-    if name.startswith("python") or name in WRAPPERS or command[0] == sys.executable:
+    if is_python(name) or name in WRAPPERS or command[0] == sys.executable:
         return False
     try:
         with open(which(command[0]) or "", "rb") as program:
@@ -69,8 +53,8 @@ def become(command: list[str], otherwise: list[str], changed: dict[str, str]) ->
     Python ignores two signals and may set LC_CTYPE as it starts. The command gets the signals and the environment that
     this process was given, with only our `changed` variables added.
     """
-    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(number, _signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     environment = Process().environment() or dict(os.environ)
     environment.update(changed)
     if otherwise and not which(command[0]):
@@ -85,7 +69,7 @@ def become(command: list[str], otherwise: list[str], changed: dict[str, str]) ->
             os.execve(shell, [shell, which(command[0]) or "", *command[1:]], environment)
     except OSError as error:
         problem = f"cannot run {one_line(command[0])!r}: {error.strerror}. Remedy: check its path and permissions."
-        write_line(f"{log.TAG} error: host={os.uname().nodename} code=cannot-run {problem}")
+        log.write_line(f"{log.TAG} error: host={os.uname().nodename} code=cannot-run {problem}")
         os._exit(127 if error.errno == errno.ENOENT else 126)
 
 

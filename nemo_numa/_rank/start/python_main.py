@@ -5,41 +5,41 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+from collections.abc import Callable
+from importlib.machinery import BuiltinImporter, SourceFileLoader
+from types import TracebackType
 
-from ..own_code import has_script_folder
+from ..import_path import has_script_folder, yield_to_program
+from ..python_command import parse_python
 from .programs import interpreter_flags
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import TracebackType
 
-# importlib.machinery's loaders, without the import.
-_BuiltinImporter = sys.modules["_frozen_importlib"].BuiltinImporter
-_SourceFileLoader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+def prepare(arguments: list[str], user_path: list[str], loaded: set[str]) -> Callable[[], None] | None:
+    """A function that runs `python ARGUMENTS`; None if a new interpreter is needed, as for `-c` or a flag.
 
-
-def prepare(arguments: list[str], user_path: list[str]) -> Callable[[], None] | None:
-    """A function that runs `python ARGUMENTS`; None if a new interpreter is needed, as for `-c`."""
+    `user_path` and `loaded` are `sys.path` and `sys.modules` as they were before our imports.
+    """
+    python = parse_python(arguments)
+    is_script = python.kind == "script" and os.path.isfile(python.program)
+    if python.flags or not python.program or not (is_script or python.kind == "module"):
+        return None
     main = type(sys)("__main__")
-    vars(main).update(__builtins__=builtins, __loader__=_BuiltinImporter, __annotations__={})
+    vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter, __annotations__={})
     code = None
-    if arguments[:1] == ["-m"] and len(arguments) > 1:
-        argv, folder = ["-m", *arguments[2:]], os.getcwd()
-    elif arguments and not arguments[0].startswith("-") and os.path.isfile(arguments[0]):
-        file = os.path.join(os.getcwd(), arguments[0])
-        try:
+    try:
+        argv, folder = ["-m", *python.arguments], os.getcwd()
+        if is_script:
+            file = os.path.join(folder, python.program)
             with open(file, "rb") as source:
                 code = compile(source.read(), file, "exec", dont_inherit=True)
-        except Exception:  # A zip archive or bytecode, or a fault that Python reports in its own words.
-            return None
-        argv, folder = arguments, os.path.dirname(os.path.realpath(file))
-        vars(main).update(__file__=file, __cached__=None, __loader__=_SourceFileLoader("__main__", file))
-    else:
+            argv, folder = [python.program, *python.arguments], os.path.dirname(os.path.realpath(file))
+            vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    except Exception:  # A zip archive, a deleted working folder, or a fault that Python reports in its own words.
         return None
 
     def run() -> None:
         sys.path[:] = [folder, *user_path[1:]] if has_script_folder() else user_path
+        yield_to_program(loaded, sys.path)
         sys.orig_argv = [sys.orig_argv[0], *interpreter_flags(), *arguments]
         sys.argv[:] = argv
         ours, sys.modules["__main__"] = sys.modules["__main__"], main  # noqa: F841 (its frames are still running)
@@ -50,7 +50,7 @@ def prepare(arguments: list[str], user_path: list[str]) -> Callable[[], None] | 
                 import runpy
 
                 # Unlike run_module, this leaves the module in place for pickle and atexit.
-                runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
+                runpy._run_module_as_main(python.program)  # type: ignore[attr-defined]
         except SystemExit:
             raise
         except BaseException as error:

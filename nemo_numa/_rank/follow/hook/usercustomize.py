@@ -6,6 +6,5 @@ folder is off the search path by now, and this file is never found.
 
 import os
 
-with open(os.path.join(os.path.dirname(__file__), "sitecustomize.py")) as _file:
-    _code = compile(_file.read(), _file.name, "exec")
-exec(_code)
+_path = os.path.join(os.path.dirname(__file__), "sitecustomize.py")
+exec(compile(globals()["__loader__"].get_data(_path), _path, "exec"))  # The loader can also read from a zip.

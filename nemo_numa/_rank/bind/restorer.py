@@ -1,0 +1,50 @@
+"""Starting the process that restores a rank's CPUs after the kubelet has erased them. See `helpers.restore_masks`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+
+from ..errors import Notice, raise_if_from_program
+from ..hazards import CPUSET_CURES
+from ..idsets import format_list
+from ..interpreter import helper_command
+from .record import Record
+
+_PYTHONS_OWN_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PATH", "NODE_NAME")
+_LONGEST_START = 60  # Seconds.
+
+
+def start(record: Record) -> Notice | None:
+    """Returns a warning if the rank must do without a restorer."""
+    if os.getpid() == 1:  # Every orphan becomes the child of a container's first process, whose `wait` would hang.
+        return _no_restorer("the rank is its container's first process", "start the rank from a shell or tini")
+    # With the rank's other variables, `audit` would take the restorer for a rank.
+    environment = {name: os.environ[name] for name in _PYTHONS_OWN_VARIABLES if name in os.environ}
+    command = helper_command("restore_masks", str(os.getpid()), str(record))
+    null = subprocess.DEVNULL
+    try:
+        subprocess.run(
+            command, env=environment, cwd="/", stdin=null, stdout=null, stderr=null, timeout=_LONGEST_START, check=True
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        if isinstance(error, OSError):
+            raise_if_from_program(error)
+        return _no_restorer("the process that restores it could not be started", "report this as a fault")
+    return None
+
+
+def _no_restorer(reason: str, remedy: str) -> Notice:
+    cause = f"this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset, and {reason}"
+    return Notice("cpuset-rewrites", cause, f"{remedy}, or {CPUSET_CURES}")
+
+
+def erasure_notice(restored: frozenset[int], cpuset: frozenset[int]) -> Notice:
+    if not restored:
+        cause = f"the job's cpuset was changed to CPUs {format_list(cpuset)}, and none of those is beside the GPU"
+        return Notice("cpuset-misses-node", cause, CPUSET_CURES)
+    cause = (
+        f"a cpuset change reset this rank's affinity. Restored CPUs {format_list(restored)}. "
+        "Later resets will be repaired silently"
+    )
+    return Notice("affinity-restored", cause, CPUSET_CURES)
