@@ -6,15 +6,16 @@ import pytest
 
 from tests.launchers.host import GPUS, sandbox
 from tests.rank.conftest import bound, execute  # noqa: F401
-from tests.support.paths import HOOK
-from tests.support.standins import fake_gpus, rank_lines
+from tests.support.standins import SMALL_TORCH, fake_gpus, rank_lines
 
-SITE = {"NEMO_NUMA_SITE": 1, "PYTHONPATH": HOOK}
+SITE = {"NEMO_NUMA_SITE": 1}
+WITH_MEMORY = {"NEMO_NUMA_MEMORY": "auto"}  # Only node 0 has real memory.
 
 
 def add_driver_program(folder):
     shutil.copy(Path(__file__).with_name("driver_program.py"), folder)
     (folder / "cupy.py").touch()
+    (folder / "small_torch").symlink_to(SMALL_TORCH)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What the quick tests' programs import to use a GPU through the driver alone, as CuPy or JAX would."""
+"""What the quick tests' programs import. They name their GPUs through the small stand-in for torch."""
 
 import ctypes
 import importlib
@@ -9,14 +9,23 @@ import threading
 import time
 
 
-def import_runtime():
-    """An empty module stands in for the runtime. Its import is all that following sees of it."""
-    importlib.import_module("cupy")
+def small_torch():
+    if "torch" not in sys.modules:
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "small_torch"))
+    return importlib.import_module("torch")
+
+
+def select(gpu):
+    small_torch().cuda.set_device(gpu)
 
 
 def use(gpu):
-    import_runtime()
-    open_gpu(gpu)
+    small_torch().nn.Module().to(gpu)
+
+
+def import_silent_runtime():
+    """An empty module stands in for CuPy. Its import is all that we see of it."""
+    importlib.import_module("cupy")
 
 
 def open_gpu(gpu):
@@ -44,16 +53,6 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
-
-
-def wait_for_record(word):
-    wait_until(lambda: word in os.environ.get("NEMO_NUMA_BOUND", ""))
-
-
-def select(gpu):
-    """Report a selection, as our hook in torch's `set_device` does. tests/real_programs tries the hook itself."""
-    [watch] = [finder for finder in sys.meta_path if hasattr(finder, "tell_follower")]
-    watch.tell_follower("gpu_selected", gpu)
 
 
 def record():
@@ -93,9 +92,15 @@ def in_child(function):
 
 
 def memory_policy():
-    """The main thread's policy, as the kernel spells it."""
-    with open("/proc/self/numa_maps") as maps:
-        return maps.readline().split()[1]
+    """The calling thread's policy, as the kernel spells it."""
+    with open("/proc/thread-self/numa_maps") as maps:
+        return maps.readline().partition(" ")[2].partition(" file=")[0]
+
+
+def set_memory_policy(mode, *nodes):
+    """`mode` is one of the kernel's MPOL_* numbers."""
+    mask = ctypes.c_ulong(sum(1 << node for node in nodes))
+    assert ctypes.CDLL("libnuma.so.1").set_mempolicy(mode, ctypes.byref(mask), ctypes.c_ulong(64)) == 0
 
 
 def run_python(code, **variables):

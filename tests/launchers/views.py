@@ -1,12 +1,16 @@
 """Comparing what a program sees with and without the binding."""
 
 
+# The variables that a wrapped job may gain, besides an entry at the start of PYTHONPATH.
+OUR_VARIABLES = ("NEMO_NUMA_BOUND", "NEMO_NUMA_HANDOFF", "NEMO_NUMA_PLACEMENT", "TLLM_NUMA_AWARE_WORKER_AFFINITY")
+
+
 def without_hook(environment):
-    """Following may add its own variable, and one entry at the start of PYTHONPATH."""
-    environment = dict(environment)
-    if environment.pop("NEMO_NUMA_FOLLOWING", None):
-        hook, colon, rest = environment.pop("PYTHONPATH").partition(":")
-        assert hook.endswith("/follow/hook")
+    """The environment without all that we add to it."""
+    environment = {name: value for name, value in environment.items() if name not in OUR_VARIABLES}
+    hook, colon, rest = environment.get("PYTHONPATH", "").partition(":")
+    if hook.endswith(("/follow/hook", "/follow/hook/.")):
+        del environment["PYTHONPATH"]
         if colon:
             environment["PYTHONPATH"] = rest
     return environment
@@ -17,7 +21,6 @@ def assert_same_views(plain, bound, unsteady=()):
     assert bound.views.keys() == plain.views.keys(), bound.log
     for name, view in bound.views.items():
         environment = without_hook(view["environment"])
-        environment.pop("NEMO_NUMA_BOUND", None)
         before, after = {**plain.views[name], **plain.views[name]["environment"]}, {**view, **environment}
         parts = {*before, *after} - {"environment", *unsteady}
         changed = {part: (before.get(part), after.get(part)) for part in parts if before.get(part) != after.get(part)}

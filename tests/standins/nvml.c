@@ -1,18 +1,19 @@
 /* A stand-in for libnvidia-ml.so.1, complete enough for the real pynvml.
  *
  * FAKE_GPUS is "BUS_ID,UUID,MODEL[,MIG_ID];...". A model named "denied" is a GPU that a cgroup keeps closed, and one
- * named "lost" has fallen off the bus.
- * FAKE_NVML is "hang" or "fail".
+ * named "lost" or "unknown" has fallen off the bus, for which drivers give either error.
+ * FAKE_NVML is "hang", "fail" or "crash".
  * FAKE_HOLDERS names a file with a line "PID INDEX [MIB] [mps]" for each context on a GPU. A line "hang" or "crash"
  * there does that to the caller. The instance "MIG-denied" is closed, and the model "P100" can't list MPS's clients.
  */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NOT_LOADED = 9, LOST = 15 };
-enum { MOST = 64 };
+enum { UNKNOWN = 999, MOST = 64 };
 
 typedef struct { char bus_id[32], uuid[96], model[96]; } device;
 typedef struct { char legacy_id[16]; unsigned domain, bus, slot, ids[2]; char bus_id[32]; } pci_info;
@@ -24,6 +25,7 @@ static unsigned count;
 int nvmlInitWithFlags(unsigned flags) {
     const char *mode = getenv("FAKE_NVML"), *list = getenv("FAKE_GPUS");
     while (mode && !strcmp(mode, "hang")) pause();
+    if (mode && !strcmp(mode, "crash")) raise(SIGSEGV);
     if (!list || (mode && !strcmp(mode, "fail"))) return NOT_LOADED;
     char *copy = strdup(list), *rest = copy, *entry;
     for (count = 0; count < MOST && (entry = strsep(&rest, ";")) && *entry; count++) {
@@ -46,6 +48,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device **out) {
     if (index >= count) return INVALID;
     *out = &gpus[index];
     if (!strcmp(gpus[index].model, "lost")) return LOST;
+    if (!strcmp(gpus[index].model, "unknown")) return UNKNOWN;
     return strcmp(gpus[index].model, "denied") ? OK : NO_PERMISSION;
 }
 

@@ -20,7 +20,7 @@ def where():
     block.madvise(mmap.MADV_DONTDUMP)  # Keeps the block apart from its neighbours in numa_maps.
     block.write(b"x" * len(block))
     with open("/proc/self/numa_maps") as maps:
-        words = [line.split() for line in maps if f" anon={PAGES} " in line][-1]
+        words = [line.replace(" (many)", "-many").split() for line in maps if f" anon={PAGES} " in line][-1]
     report["cpus"] = sorted(os.sched_getaffinity(0))
     report["policy"] = words[1]
     report["pages_on"] = [int(word[1:].partition("=")[0]) for word in words if word.startswith("N")]

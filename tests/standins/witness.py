@@ -31,8 +31,8 @@ NOISE = (
 def view():
     main = sys.modules["__main__"]
     with open("/proc/self/status") as status, open("/proc/self/numa_maps") as maps:
-        signals = [line for line in status if line.startswith(("SigIgn", "SigBlk"))]
-        policy = maps.readline().split()[1]
+        signals = [line for line in status if line.startswith(("SigIgn", "SigBlk", "SigCgt"))]
+        policy = maps.readline().replace(" (many)", "-many").split()[1]
     return {
         "argv": sys.argv,
         "file": getattr(main, "__file__", None),

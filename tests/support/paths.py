@@ -8,7 +8,6 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
-HOOK = ROOT / "nemo_numa/_rank/follow/hook"
 TOOLS = ROOT / ".tools"  # Filled by scripts/test.
 
 

@@ -1,9 +1,11 @@
 """The stand-in driver, and a bare image to run ranks in."""
 
+import py_compile
 import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from nemo_numa._rank.machine import Gpu, Location
@@ -13,7 +15,7 @@ from tests.support.paths import require_program
 
 SOURCES = Path(__file__).resolve().parents[1] / "standins"
 WHERE = SOURCES / "where.py"
-# For PYTHONPATH: a small stand-in for torch, for the guest, where the real one takes minutes to import.
+# For PYTHONPATH: a small stand-in for torch, for where the real one is too slow to import.
 SMALL_TORCH = SOURCES / "small_torch"
 # The variables of the only task that srun starts on a host.
 LONE_TASK = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_LOCALID": "0", "SLURM_PROCID": "0", "SLURM_NTASKS": "1"}
@@ -36,7 +38,7 @@ def fake_gpus(addresses, models=None):
 
 
 class Standins:
-    """Built once in `folder`. `bare_python` has no packages, and `bare_path` no numactl or nvidia-smi."""
+    """Built once in `folder`. `bare_python` has no package but pynvml, and `bare_path` no numactl or nvidia-smi."""
 
     def __init__(self, folder):
         self.nvml, self.smi, image = (folder / name for name in ("nvml", "smi", "image"))
@@ -49,6 +51,8 @@ class Standins:
         subprocess.run(["cc", "-o", self.forbid_mempolicy, SOURCES / "forbid_mempolicy.c"], check=True)
         shutil.copy(SOURCES / "nvidia-smi", self.smi)
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", image], check=True)
+        [site] = image.glob("lib/python*/site-packages")
+        py_compile.compile(shutil.copy(find_spec("pynvml").origin, site))  # The guest can't write bytecode.
         self.bare_path = image / "bin"
         self.bare_python = self.bare_path / "python"
         (self.bare_path / "bash").symlink_to(shutil.which("bash"))

@@ -17,8 +17,6 @@ _LONGEST_START = 60  # Seconds.
 
 def start(record: Record) -> Notice | None:
     """Returns a warning if the rank must do without a restorer."""
-    if os.getpid() == 1:  # Every orphan becomes the child of a container's first process, whose `wait` would hang.
-        return _no_restorer("the rank is its container's first process", "start the rank from a shell or tini")
     # With the rank's other variables, `audit` would take the restorer for a rank.
     environment = {name: os.environ[name] for name in _PYTHONS_OWN_VARIABLES if name in os.environ}
     command = helper_command("restore_masks", str(os.getpid()), str(record))
@@ -30,13 +28,12 @@ def start(record: Record) -> Notice | None:
     except (OSError, subprocess.SubprocessError) as error:
         if isinstance(error, OSError):
             raise_if_from_program(error)
-        return _no_restorer("the process that restores it could not be started", "report this as a fault")
+        cause = (
+            "this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset, and the process "
+            "that restores the binding could not be started"
+        )
+        return Notice("cpuset-rewrites", cause, CPUSET_CURES)
     return None
-
-
-def _no_restorer(reason: str, remedy: str) -> Notice:
-    cause = f"this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset, and {reason}"
-    return Notice("cpuset-rewrites", cause, f"{remedy}, or {CPUSET_CURES}")
 
 
 def erasure_notice(restored: frozenset[int], cpuset: frozenset[int]) -> Notice:

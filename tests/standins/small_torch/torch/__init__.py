@@ -1,10 +1,12 @@
-"""A stand-in for torch in the guest, where the real one takes minutes to import. It makes the same inner calls."""
+"""A stand-in for torch where the real one is too slow to import, as in the guest. It makes the same inner calls.
 
-from torch import _C, cuda
+tests/real_programs runs every hook on the real torch too.
+"""
 
+from types import SimpleNamespace
 
-def use(index, mib=100):
-    """What `model.to(index)` does: start CUDA, and reserve memory without selecting the device."""
-    cuda.init()
-    _C.make_context(index)
-    _C.reserved[index] = _C.reserved.get(index, 0) + (mib << 20)
+from torch import _C, cuda, nn, optim
+from torch._C import Tensor, get_num_threads, set_num_threads
+
+version = SimpleNamespace(cuda="13.0")
+__all__ = ["_C", "Tensor", "cuda", "get_num_threads", "nn", "optim", "set_num_threads", "version"]
