@@ -7,6 +7,10 @@ from collections.abc import Iterator
 
 from ..errors import raise_if_from_program
 
+# A process can make its own files gigabytes long, and must not exhaust the memory of a monitor that reads them.
+_LONGEST_FILE = 16 << 20
+LONGEST_LIST = 2 << 20  # Of arguments or variables. This is Linux's usual ARG_MAX.
+
 
 class Process:
     def __init__(self, pid: int | str = "self", root: str = "") -> None:
@@ -17,11 +21,11 @@ class Process:
     def path(self, name: str) -> str:
         return f"{self._folder}/{name}"
 
-    def read(self, name: str) -> str | None:
-        """The whole of one of the process's files. None if the file is gone or may not be read."""
+    def read(self, name: str, most_bytes: int = _LONGEST_FILE) -> str | None:
+        """One of the process's files. None if the file is gone or may not be read."""
         try:
             with open(self.path(name), "rb") as file:
-                return os.fsdecode(file.read())
+                return os.fsdecode(file.read(most_bytes))
         except OSError as error:
             raise_if_from_program(error)
             return None
@@ -31,12 +35,12 @@ class Process:
 
     def command(self) -> list[str]:
         """The command line. Empty for a zombie and for a kernel thread."""
-        text = self.read("cmdline")
+        text = self.read("cmdline", LONGEST_LIST)
         return text.removesuffix("\0").split("\0") if text else []
 
     def environment(self) -> dict[str, str] | None:
         """The variables as they were when the process started its program. None if they may not be read."""
-        text = self.read("environ")
+        text = self.read("environ", LONGEST_LIST)
         if text is None:
             return None
         environment = {}
