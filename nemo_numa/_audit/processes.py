@@ -11,7 +11,7 @@ from functools import cached_property
 from nemo_numa._rank.bind.record import Record, parse_record, posted_by
 from nemo_numa._rank.gpus import VIEW_VARIABLES
 from nemo_numa._rank.host.containers import inner_pid
-from nemo_numa._rank.host.process import Process, all_processes
+from nemo_numa._rank.host.process import LONGEST_LIST, Process, all_processes
 from nemo_numa._rank.launchers import LAUNCHERS
 from nemo_numa._rank.variables import RECORD_VARIABLE
 
@@ -125,7 +125,10 @@ def read_file(pid: int, file: str) -> bytes | None:
     try:
         descriptor = os.open(f"/proc/{pid}/{file}", os.O_RDONLY)
         try:
-            return b"".join(iter(lambda: os.read(descriptor, 16384), b""))
+            text = b""
+            while len(text) < LONGEST_LIST and (piece := os.read(descriptor, 16384)):
+                text += piece
+            return text
         finally:
             os.close(descriptor)
     except OSError:

@@ -59,13 +59,13 @@ def test_prometheus_scrapes_it_and_every_query_of_the_dashboard_has_data(host):
         host.sysfs.write(f"/sys/bus/pci/devices/{address}/current_link_width", lanes)
         host.sysfs.write(f"/sys/bus/pci/devices/{address}/max_link_width", 16)
     host.rank(
-        "hold=0", node=0, env={"SLURM_JOB_ID": "42", "SLURM_JOB_PARTITION": "trial", "SLURM_JOB_ACCOUNT": "physics"}
+        "hold=0", env={"SLURM_JOB_ID": "42", "SLURM_JOB_PARTITION": "trial", "SLURM_JOB_ACCOUNT": "physics"}
     )
     host.rank(
         "hold=1", node=0, env={"KUBERNETES_SERVICE_HOST": "in-a-pod", "HOSTNAME": 'a"b\\', "POD_NAMESPACE": "vision"}
     )
-    _, url, _ = binding(host)
-    scrape_when(url, lambda text: len(decisions(text, "hpc_job")) == 2)
+    _, url, _ = binding(host, "--interval=0.5")
+    scrape_when(url, lambda text: len(decisions(text, "hpc_job")) == 2 and ("42", "local") in counts(text, "hpc_job"))
 
     [page] = examples("monitor.md", "yaml")
     configuration = {**yaml.safe_load(page), "global": {"scrape_interval": "1s"}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import NumaError
@@ -15,7 +16,6 @@ from nemo_numa._rank.machine import Gpu, Limits, Machine
 from nemo_numa._rank.plan.locality import Locality
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from nemo_numa._rank.records import replace
 
 _ONLY_CPUS = {"cpus": "node", "memory": "none", "nic": "none"}
 

@@ -23,8 +23,8 @@ from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_id, parse_mask
-from nemo_numa._rank.inheritance import FLAG, OFF_WORDS
 from nemo_numa._rank.machine import Machine
+from nemo_numa._rank.variables import FLAG, OFF_WORDS
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 
@@ -107,8 +107,8 @@ def _facts_of(rank: RunningRank, scope: Scope, machine: Machine, errors: list[Nu
 
 
 def _gpus_of(rank: RunningRank) -> tuple[str, ...]:
-    """Where the driver shows work on several GPUs, audit also asks the launcher. The answer is among the held GPUs."""
-    if len(rank.own_gpus) > 1:
+    """Where the driver shows several GPUs in use, audit also asks the launcher. The answer is among the held GPUs."""
+    if rank.identity and len({*rank.own_gpus, *rank.gpu_work}) > 1:
         with contextlib.suppress(NumaError):
             chosen = HomeFinder({}, Tree()).home_of(rank).gpus
             return tuple(gpu for gpu in rank.held_gpus if gpu in chosen) or rank.own_gpus
