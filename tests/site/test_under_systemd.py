@@ -16,13 +16,13 @@ PARTITION = """%n$HOME"\\';"""
 BOOT = r"""
 set -eu
 for folder in /run /etc/systemd /var/tmp /usr/lib/systemd/system-generators; do mount -t tmpfs tmpfs $folder; done
-mkdir -p /etc/systemd/system/ /etc/systemd/system.conf.d /run/dev /run/lib
+mkdir -p /etc/systemd/system/service.d /run/dev /run/lib
 for name in sysinit basic multi-user; do echo '[Unit]' >/etc/systemd/system/$name.target; done
-cp gpu_program $LD_LIBRARY_PATH/* /run/lib
+cp gpu_program nemo-numa $LD_LIBRARY_PATH/* /run/lib
 export FAKE_HOLDERS=/run/dev/holders LD_LIBRARY_PATH=/run/lib
 touch /run/dev/{holders,nvidiactl}; chmod 666 /run/dev/*
-printf '[Manager]\nDefaultStandardOutput=append:/run/log.txt\nDefaultEnvironment=%s\n' \
-    "FAKE_HOLDERS=$FAKE_HOLDERS LD_LIBRARY_PATH=/run/lib FAKE_GPUS=$FAKE_GPUS" >/etc/systemd/system.conf.d/test.conf
+printf '[Service]\nStandardOutput=append:/run/log.txt\nEnvironment=%s\n' \
+    "FAKE_HOLDERS=$FAKE_HOLDERS LD_LIBRARY_PATH=/run/lib FAKE_GPUS=$FAKE_GPUS" >/etc/systemd/system/service.d/test.conf
 mkdir /sys/fs/cgroup/systemd-test
 (
     echo $BASHPID >/sys/fs/cgroup/systemd-test/cgroup.procs
@@ -32,21 +32,27 @@ mkdir /sys/fs/cgroup/systemd-test
             --unit=multi-user.target --log-target=null --show-status=no'
 ) &
 outer=$!
-trap 'kill -KILL $outer; cat /run/log.txt >&2' EXIT
+tail -F /run/log.txt >&2 &
+trap 'kill -KILL $(jobs -p)' EXIT
 until [[ -S /run/systemd/private ]]; do kill -0 $outer; sleep 0.5; done
 nsenter --target $(</proc/$outer/task/$outer/children) --pid --mount --wd=$PWD bash -euc "$1"
 """
 STORY = """
 mask() {{ awk '/Cpus_allowed_list/ {{print $2}}' /proc/$job/status; }}
-await() {{ until eval "$1"; do systemctl show --value -p SubState nemo-numa-monitor | grep -qv failed; sleep 1; done; }}
+await() {{
+    until eval "$1"; do
+        # A unit that has ended by itself is not worth waiting for.
+        [[ $(systemctl show --value -p Result nemo-numa-monitor) != exit-code ]] || systemctl status nemo-numa-monitor >&2
+        sleep 1
+    done
+}}
 setpriv --reuid=1000 --regid=1000 --clear-groups /run/lib/gpu_program 2 &
 job=$!
 {watch}
 await 'busybox wget -qO metrics http://127.0.0.1:9847/metrics 2>/dev/null'
 echo watched $(mask)
 {trial}
-await 'grep -q out_of_scope /run/log.txt'
-tr '\\0' '\\n' </proc/$(systemctl show --value -p MainPID nemo-numa-monitor)/cmdline | tail -1
+await 'grep -z ^--partition /proc/$(systemctl show --value -p MainPID nemo-numa-monitor)/cmdline'; echo
 {everywhere}
 await '[[ $(mask) == 4-7 ]]'
 systemctl kill --signal=KILL nemo-numa-monitor
@@ -60,14 +66,17 @@ echo undone $(mask)
 def test_watching_binding_a_crash_and_the_undoing(guest):
     require_program("systemctl")
     compiled_program(guest.folder)
-    program = f"--program={sys.prefix}/bin/nemo-numa"
+    # This Python may be in a home folder, from which systemd could not start it as another user.
+    (guest.folder / "nemo-numa").write_text(f'#!/bin/sh\nexec {sys.executable} -m nemo_numa "$@"\n')
+    (guest.folder / "nemo-numa").chmod(0o755)
+    program = "--program=/run/lib/nemo-numa"
     stages = {"watch": ["--watch-only"], "trial": [f"--partition={PARTITION}"], "everywhere": []}
     printed = {name: site("slurm", guest.folder / name, program, *flags) for name, flags in stages.items()}
     scripts = {name: "\n".join(each["steps"][1]["commands"]) for name, each in printed.items()}
     story = STORY.format(**scripts, undo="\n".join(printed["everywhere"]["undo"][0]["commands"]))
 
-    result = guest.run(["bash", "-c", BOOT, "boot", story])
-    expected = ["watched 0-11", f"--partition={PARTITION}", "restarted 4-7", "undone 0-11"]
+    result = guest.run(["bash", "-c", BOOT, "boot", story], timeout=200)
+    expected = ["watched 0-11", f"--partition={PARTITION}\0", "restarted 4-7", "undone 0-11"]
     assert result.stdout.splitlines() == expected, result.stderr
     metrics = (guest.folder / "metrics").read_text()
     assert succeeded(metrics) and counts(metrics) == {("unbound",): 1} and "nemo_numa_memory_bytes{" in metrics
