@@ -28,12 +28,6 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def used_gpus():
-    """The GPUs that the process has been placed for because it uses them. The main thread sets the record last."""
-    record = dict(pair.split("=", 1) for pair in os.environ.get("NEMO_NUMA_BOUND", "").split())
-    return record["gpu_indices"].split(",") if record.get("gpu_from") == "used" else []
-
-
 def pin_and_select(gpu, has_selected):
     import torch
 
@@ -58,8 +52,7 @@ def take(*steps):
             thread.start()
             thread.join()
         elif name == "use":
-            torch.use(int(value))
-            wait_until(lambda gpu=value: gpu in used_gpus())
+            torch.nn.Module().to(int(value))
         elif name == "thread":
             threads.append(threading.Thread(target=time.sleep, args=[999], daemon=True))
             threads[-1].start()

@@ -40,14 +40,14 @@ def test_step_without_a_gpu_of_its_own_runs_unbound_and_silent(on_two_nodes, bou
 
 def test_such_a_step_is_bound_once_it_uses_a_gpu(on_two_nodes, bound):
     command = bound("sh", "-c", f"{assignments(torchrun_env(5, 8))} python train.py", python=False)
-    result = on_two_nodes(command, program="use(2); wait_for_record('used'); print(cpus())")
+    result = on_two_nodes(command, program="use(2); print(cpus())")
     line = rank_lines(result.stderr)[-1]
     assert (result.stdout, line["rank"], line["gpu_from"]) == ("[1]\n", "5", "used")
 
 
 def test_process_is_bound_by_cudas_addresses_where_nvml_gives_no_answer(on_two_nodes, bound):
     command = bound("sh", "-c", f"FAKE_NVML=fail {assignments(torchrun_env(0, 4))} python train.py", python=False)
-    result = on_two_nodes(command, program="use(2); wait_for_record('used'); print(cpus())")
+    result = on_two_nodes(command, program="use(2); print(cpus())")
     assert (result.stdout, warning_codes(result.stderr)) == ("[1]\n", [])
 
 
@@ -56,18 +56,12 @@ def test_child_that_is_forked_right_after_a_first_use_starts_bound(on_two_nodes,
     assert on_two_nodes(bound("train.py"), program=program).stdout == "[1] True\n"
 
 
-def test_torch_without_the_functions_that_we_hook_warns_once_and_is_still_watched(on_two_nodes, bound, tmp_path):
-    (tmp_path / "torch.py").write_text("import types; version = types.SimpleNamespace(cuda='99')")
-    program = "import torch; open_gpu(3); wait_for_record('used'); print(cpus())"
-    result = on_two_nodes(bound("train.py"), program=program)
-    assert (result.stdout, warning_codes(result.stderr)) == ("[1]\n", ["hook-missing"])
-
-
 def test_confirmed_guess_is_logged_once_and_is_no_second_rank_line(on_two_nodes, bound):
-    result = on_two_nodes(bound("train.py"), torchrun_env(3, 4), "use(3); wait_for_record('used'); print(cpus())")
+    result = on_two_nodes(bound("train.py"), torchrun_env(3, 4), "use(3); print(cpus())")
     placed, confirmed = result.stderr.splitlines()
     assert result.stdout == "[1]\n" and placed.endswith("status=bound gpu_from=environment")
-    assert confirmed == f"[nemo_numa] confirmed: host=node1 rank=3 local_rank=3 gpu_pci={GPUS[3]} gpu_from=used"
+    who = "host=node1 rank=3 local_rank=3"
+    assert confirmed == f"[nemo_numa] confirmed: {who} gpu_pci={GPUS[3]} gpu_from=used memory=none"
 
 
 def test_first_binding_that_fails_lets_the_program_clean_up(on_two_nodes, bound, tmp_path):
@@ -76,13 +70,33 @@ import atexit
 atexit.register(print, "atexit")
 try:
     use(3)
-    wait_until(lambda: False)
+    print("went on")
 finally:
     print("finally")
 """
     result = on_two_nodes(bound("train.py"), {**NO_NODE_FOR_GPU_3, "TORCHELASTIC_ERROR_FILE": "error.json"}, program)
     assert (result.returncode, result.stdout) == (78, "finally\natexit\n"), result.stderr
     assert "Traceback" not in result.stderr and "code=bad-node" in (tmp_path / "error.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        pytest.param("in_thread(lambda: use(3))", id="a thread that is joined"),
+        pytest.param("threading.Timer(0.2, use, [3]).start(); sys.exit()", id="after the main thread has returned"),
+        pytest.param("type('Finalized', (), {'__del__': lambda self: use(3)})()", id="a finalizer"),
+        pytest.param("import atexit; atexit.register(use, 3); sys.exit()", id="an exit function"),
+        pytest.param("try:\n    use(3)\nexcept:\n    pass", id="a bare except"),
+        pytest.param(
+            "from concurrent.futures import ThreadPoolExecutor; ThreadPoolExecutor().submit(use, 3).exception()",
+            id="a future",
+        ),
+    ],
+)
+def test_invalid_mapping_stops_the_process_where_an_exit_would_be_swallowed(on_two_nodes, bound, place):
+    program = f"small_torch(); print('before')\n{place}\nprint('trained unbound')"
+    result = on_two_nodes(bound("train.py"), NO_NODE_FOR_GPU_3, program)
+    assert (result.returncode, result.stdout, result.stderr.count("code=bad-node")) == (78, "before\n", 1)
 
 
 @pytest.mark.parametrize(
@@ -93,81 +107,139 @@ finally:
     ],
 )
 def test_other_failures_only_warn(on_two_nodes, bound, env, uses, cpus):
-    program = f"""
-logged = capture_log()
-{uses}
-wait_until(lambda: "bad-node" in logged())
-print(cpus(), logged().split()[1])
-"""
-    result = on_two_nodes(bound("train.py"), {**NO_NODE_FOR_GPU_3, **env}, program)
-    assert (result.returncode, result.stdout) == (0, f"{cpus} warning:\n")
+    result = on_two_nodes(bound("train.py"), {**NO_NODE_FOR_GPU_3, **env}, f"{uses}; print(cpus())")
+    assert (result.returncode, result.stdout, warning_codes(result.stderr)) == (0, f"{cpus}\n", ["bad-node"])
 
 
-def test_our_thread_is_invisible_and_sets_no_variable(on_two_nodes, bound):
-    program = """
-import signal, threading
-from unittest import mock
-setters = set()
-sys.addaudithook(lambda event, _: event == "os.putenv" and setters.add(threading.get_native_id()))
-with mock.patch("time.sleep") as sleep, mock.patch("_thread.start_new_thread"):
-    use(3)
-    while "NEMO_NUMA_BOUND" not in os.environ:
-        threading.Event().wait(0.02)
-print(sleep.call_count, len(threading.enumerate()), setters == {os.getpid()})
-
-signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-os.kill(os.getpid(), signal.SIGTERM)
-print(len(threads()) > 1, signal.sigtimedwait({signal.SIGTERM}, 60).si_signo)
-"""
-    result = on_two_nodes(bound("train.py"), program=program)
-    assert (result.returncode, result.stdout) == (0, "0 1 True\nTrue 15\n"), result.stderr
-
-
-PREEMPTED = """
+TRACES = """
 import signal
+def traces():
+    with open("/proc/self/status") as status, open(f"/proc/self/task/{os.getpid()}/children") as children:
+        signals = [line for line in status if line.startswith(("SigCgt", "SigBlk", "SigIgn", "SigPnd"))]
+        return len(threads()), signals, children.read(), os.listdir("/proc/self/fd"), "numa" in sys.modules
+"""
+
+
+@pytest.mark.parametrize("env", [{}, torchrun_env(0, 4)], ids=["late", "moved"])
+def test_binding_leaves_no_thread_handler_child_or_descriptor(on_two_nodes, bound, env):
+    program = f"{TRACES}\nuse(3); print(traces()); in_child(lambda: print(traces()))"
+    plain, wrapped = (on_two_nodes(each, env, program) for each in ([sys.executable, "train.py"], bound("train.py")))
+    assert wrapped.stdout == plain.stdout != "" and "numa=1" in wrapped.stderr
+
+
+@pytest.mark.parametrize("waits", ["signal.pause()", "ctypes.CDLL(None).sleep(600)"])
+def test_forked_helper_sleeps_on_while_its_parent_binds(followed, waits):
+    program = f"""
+import signal
+small_torch()
+if (helper := os.fork()) == 0:
+    {waits}
+    os._exit(0)
+def status(): return dict(line.split(":", 1) for line in open(f"/proc/{{helper}}/status"))
+wait_until(lambda: "sleeping" in status()["State"] and "futex" not in open(f"/proc/{{helper}}/wchan").read())
+sleeps = status()["voluntary_ctxt_switches"]
+use(3)
+print(cpus(helper), status()["voluntary_ctxt_switches"] == sleeps, status()["State"].split()[0])
+os.kill(helper, signal.SIGKILL)
+"""
+    assert followed(program).stdout == "[1] True S\n"
+
+
+# A signal arrives at each audited step of the call in turn, such as a file's opening or a child's start.
+PREEMPTED = """
+import itertools, signal
 class Preempted(Exception): ...
-def with_names(number, frame): raise Preempted
-def with_star(*arguments): raise Preempted
-signal.signal(signal.SIGTERM, {handler})
+def handler(number, frame):
+    del frame
+    raise {exception}("preempted")
+signal.signal(signal.SIGTERM, handler)
+small_torch().cuda._initialized = True
+ctypes.CDLL("libcuda.so.1").cuInit(0)
 
-signals = [signal.SIGTERM]
-def signal_once(event, details):
-    if signals and event in ("import", "open") and {moment!r} in str(details[0]):
-        signal.raise_signal(signals.pop())
-sys.addaudithook(signal_once)
+def is_interrupted_at(step):
+    steps, imports = itertools.count(), []
+    def audit(event, details):
+        if event == "import":
+            imports.append(details[0])
+        if next(steps) == step:
+            signal.raise_signal(signal.SIGTERM)
+    sys.addaudithook(audit)
+    try:
+        select(3)
+    except {exception}:
+        steps = itertools.count(step + 1)
+        select(3)
+        return 0 if cpus() == [1] else 3
+    return 2 if next(steps) > step else 1  # The exception was lost, or the call has fewer steps.
 
-try:
-    {call}
-except Preempted:
-    print("checkpoint")
-select(2)
+for step in itertools.count(0, 5):
+    if (child := os.fork()) == 0:
+        os._exit(is_interrupted_at(step))
+    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        print(code, step > 100 or step)
+        break
+"""
+
+
+@pytest.mark.parametrize("exception", ["Preempted", "TimeoutError"])
+def test_exception_from_a_signal_handler_reaches_the_program_through_our_code(followed, exception):
+    result = followed(PREEMPTED.format(exception=exception))
+    assert (result.stdout, warning_codes(result.stderr)) == ("1 True\n", [])
+
+
+def test_naming_a_gpu_imports_nothing(on_two_nodes, bound):
+    """Python's import machinery loses an exception that arrives at the wrong moment, and takes locks."""
+    program = "small_torch(); before = set(sys.modules); use(3); print(cpus(), sorted(sys.modules.keys() - before))"
+    assert on_two_nodes(bound("train.py"), program=program).stdout == "[1] []\n"
+
+
+def test_file_that_took_the_place_of_a_closed_stderr_is_untouched(on_two_nodes, bound, tmp_path):
+    program = "small_torch(); os.close(2); results = open('results', 'w'); use(3); print(results.fileno(), cpus())"
+    assert on_two_nodes(bound("train.py"), program=program).stdout == "2 [1]\n"
+    assert (tmp_path / "results").read_text() == ""
+
+
+def test_stderr_that_the_program_has_redirected_gets_our_line(followed):
+    assert followed("logged = capture_log(); use(3); print(logged().count('status=bound'))").stdout == "1\n"
+
+
+def test_runtimes_spec_keeps_no_trace_of_us(followed):
+    program = "import pickle; spec = small_torch().__spec__; print(pickle.loads(pickle.dumps(spec)) == spec)"
+    assert followed(f"{program}; use(3); print(cpus())").stdout == "True\n[1]\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["-u"]], ids=["in this process", "by exec"])
+def test_deleted_working_folder(on_two_nodes, bound, tmp_path, flags):
+    in_deleted_folder = ["bash", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "bash"]
+    command = [*in_deleted_folder, *bound(*flags, tmp_path / "train.py")]
+    result = on_two_nodes(command, torchrun_env(0, 4), "print(cpus()); use(3); print(cpus())")
+    assert (result.returncode, result.stdout) == (0, "[0]\n[1]\n"), result.stderr
+
+
+@pytest.mark.parametrize(("on_error", "code", "output"), [("warn", 0, "ran\n"), ("fail", 78, "")])
+def test_driver_that_crashes_does_not_take_the_rank_along(on_two_nodes, bound, on_error, code, output):
+    env = {**torchrun_env(3, 4), "FAKE_NVML": "crash", "NEMO_NUMA_ON_ERROR": on_error}
+    result = on_two_nodes(bound("train.py"), env, "print('ran')")
+    assert (result.returncode, result.stdout) == (code, output) and "code=no-driver" in result.stderr
+
+
+def test_fault_of_ours_in_a_running_program_is_a_warning(followed):
+    program = """
+from unittest import mock
+small_torch()
+with mock.patch("ctypes.c_int", None):
+    select(3)
+use(3)
 print(cpus())
 """
+    result = followed(program)
+    assert (result.stdout, warning_codes(result.stderr)) == ("[1]\n", ["internal"])
 
 
-@pytest.mark.parametrize(
-    ("call", "moment", "handler"),
-    [
-        pytest.param("select(3)", "follower", "with_names", id="while our code loads"),
-        pytest.param("select(3)", "/sys/devices", "with_star", id="while we plan"),
-        pytest.param("select(3)", "threadpoolctl", "with_names", id="while we fit the pools"),
-        pytest.param("import nemo_numa; nemo_numa.bind(3)", "/sys/devices", "with_names", id="in bind"),
-    ],
-)
-def test_exception_from_a_signal_handler_reaches_the_program_through_our_code(followed, call, moment, handler):
-    result = followed(PREEMPTED.format(call=call, moment=moment, handler=handler))
-    assert (result.stdout, warning_codes(result.stderr)) == ("checkpoint\n[1]\n", [])
-
-
-def test_program_has_one_thread_until_it_imports_a_runtime(on_two_nodes, bound):
-    program = "wait_until(lambda: len(threads()) == 1); import_runtime(); print(len(threads()))"
-    assert on_two_nodes(bound("train.py"), torchrun_env(3, 4), program).stdout == "2\n"
-
-
-@pytest.mark.parametrize("call", ["bind()", "follow()"])
-def test_call_without_a_runtime_starts_no_thread(on_two_nodes, call):
-    program = f"import nemo_numa; nemo_numa.{call}; wait_until(lambda: len(threads()) == 1); print('alone')"
-    assert on_two_nodes([sys.executable, "train.py"], torchrun_env(3, 4), program).stdout == "alone\n"
+def test_torch_without_a_function_that_we_hook_warns_once_and_is_still_followed(followed, tmp_path):
+    program = "import nemo_numa; del small_torch().nn.Module.to_empty; nemo_numa.follow(); nemo_numa.follow(); use(3)"
+    result = followed(f"{program}; print(cpus())")
+    assert (result.stdout, warning_codes(result.stderr)) == ("[1]\n", ["hook-missing"])
 
 
 @pytest.mark.parametrize(("follow", "cpus"), [("on", [0, 1]), ("off", [1])])
@@ -177,20 +249,8 @@ def test_follow_guesses_for_a_lone_process_only_where_following_is_off(on_two_no
     assert result.stdout == f"{cpus}\n", result.stderr
 
 
-def test_mask_that_a_library_restores_after_our_move_is_bound_again(on_two_nodes, bound):
-    program = """
-saved = cpus()
-use(3)
-wait_for_record("used")
-os.sched_setaffinity(0, saved)
-wait_until(lambda: cpus() == [1])
-"""
-    result = on_two_nodes(bound("train.py"), program=program)
-    assert (result.returncode, statuses(result.stderr)) == (0, ["following", "bound"]), result.stderr
-
-
 def test_main_thread_that_the_program_pinned_stays_and_the_log_says_so(on_two_nodes, bound):
-    program = "os.sched_setaffinity(0, {0}); use(3); wait_for_record('used'); print(cpus())"
+    program = "os.sched_setaffinity(0, {0}); use(3); print(cpus())"
     result = on_two_nodes(bound("train.py"), program=program)
     line = rank_lines(result.stderr)[-1]
     assert (result.stdout, line["cpus"], line["status"]) == ("[0]\n", "0", "partial")
@@ -207,7 +267,6 @@ def start(*before, **variables):
     return child
 children = [start(), start("taskset", "-c", "0"), start(LOCAL_RANK="1"), start(CUDA_VISIBLE_DEVICES="0")]
 use(3)
-wait_for_record("used")
 print([sorted(os.sched_getaffinity(child.pid)) for child in children])
 """
     assert on_two_nodes(bound("train.py"), program=program).stdout == "[[1], [0], [0, 1], [0, 1]]\n"
@@ -215,27 +274,27 @@ print([sorted(os.sched_getaffinity(child.pid)) for child in children])
 
 def test_bind_in_a_wrapped_program_uses_the_wrappers_one_binding(on_two_nodes, bound):
     program = """
-import gc, nemo_numa
+import nemo_numa
 try:
     nemo_numa.bind(options=nemo_numa.Options(cpus="all"))
 except nemo_numa.NumaError as error:
     print(error.code, nemo_numa.bind(3).cpus)
-print(sum(isinstance(each, type) and each.__name__ == "Binding" for each in gc.get_objects()))
+use(0)
+print(cpus())
 """
     result = on_two_nodes(bound("train.py"), torchrun_env(0, 4), program)
-    assert result.stdout == "bad-option 1\n1\n", result.stderr
+    assert result.stdout == "bad-option 1\n[1]\n", result.stderr
 
 
 def test_stated_gpu_is_kept_with_a_warning_when_the_work_is_elsewhere(on_two_nodes):
     program = """
 import nemo_numa
-logged = capture_log()
 nemo_numa.bind(0)
 use(3)
-wait_until(lambda: "gpu-mismatch" in logged())
 print(cpus())
 """
-    assert on_two_nodes([sys.executable, "train.py"], program=program).stdout == "[0]\n"
+    result = on_two_nodes([sys.executable, "train.py"], program=program)
+    assert (result.stdout, warning_codes(result.stderr)) == ("[0]\n", ["gpu-mismatch"])
 
 
 def test_child_with_another_device_list_decides_afresh(on_two_nodes, bound):
@@ -255,7 +314,6 @@ def test_rank_that_execs_itself_is_still_followed(on_two_nodes, bound):
 if not sys.argv[1:]:
     os.execv(sys.executable, [sys.executable, "train.py", "again"])
 use(3)
-wait_for_record("used")
 print(cpus())
 """
     result = on_two_nodes(bound("train.py"), torchrun_env(0, 4), program)
@@ -296,6 +354,7 @@ def test_script_that_sets_the_device_list(on_two_nodes, bound, tmp_path, program
 def test_compiled_rank_with_spare_gpus_on_several_nodes_is_warned(on_two_nodes, bound, env, is_doubtful):
     log = on_two_nodes(bound("true", python=False), env).stderr
     assert (statuses(log), warning_codes(log)) == (["bound"], ["gpu-guessed"] * is_doubtful)
+    assert (rank_lines(log)[0]["cpus"] == "0-1") == is_doubtful
     assert ("gpus_per_rank" in log) == is_doubtful
 
 
@@ -314,23 +373,6 @@ def carried_rank(tmp_path, before="", python="python", arguments=""):
     return [sys.executable, write_preamble(tmp_path / "preamble.sh", ["sh", "-c", script], python=False)]
 
 
-@pytest.mark.parametrize("name", ["follow/hook/sitecustomize.py", "bind/binding.py"])
-def test_damaged_file_in_the_unpacked_hook_is_replaced(on_two_nodes, standins, tmp_path, name):
-    command = carried_rank(tmp_path, python=standins.bare_python)
-    on_two_nodes(command, {"PYTHONPATH": None}, "print(cpus())")
-    [folder] = tmp_path.glob("nemo_numa-*")
-    (folder / name).write_text("")
-    assert on_two_nodes(command, {"PYTHONPATH": None}).stdout == "[1]\n"
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to another user")
-def test_hook_folder_of_another_user_is_not_trusted(execute, tmp_path):
-    command = [sys.executable, write_preamble(tmp_path / "preamble.sh", ["printenv", "PYTHONPATH"], python=False)]
-    assert execute(command, {"TMPDIR": tmp_path}).stdout.startswith(str(tmp_path))
-    os.chown(next(tmp_path.glob("nemo_numa-*")), 65534, 65534)
-    assert not execute(command, {"TMPDIR": tmp_path}).stdout.startswith(str(tmp_path))
-
-
 def test_argument_that_looks_like_our_module_hides_no_rank(on_two_nodes, tmp_path):
     command = carried_rank(tmp_path, arguments="nemo_numa.yaml")
     assert on_two_nodes(command, program="print(cpus())").stdout == "[1]\n"
@@ -341,7 +383,8 @@ def test_script_that_puts_its_own_sitecustomize_first(on_two_nodes, standins, tm
     (tmp_path / "own").mkdir()
     (tmp_path / "own/sitecustomize.py").write_text("print('its own')")
     python = standins.bare_python if in_venv else os.path.realpath(sys.executable)
-    result = on_two_nodes(carried_rank(tmp_path, "PYTHONPATH=own:$PYTHONPATH", python), program="print(cpus())")
+    env = {"PATH": f"{standins.smi}:{os.defpath}"}  # The base interpreter may lack pynvml.
+    result = on_two_nodes(carried_rank(tmp_path, "PYTHONPATH=own:$PYTHONPATH", python), env, "print(cpus())")
     assert result.stdout == f"its own\n{[0, 1] if in_venv else [1]}\n"
     assert warning_codes(result.stderr) == ["hook-lost"]
 
@@ -367,17 +410,14 @@ def test_child_that_has_bound_itself_stays_when_its_parent_moves(on_two_nodes, b
 import multiprocessing
 def work(parent):
     use(0)
-    wait_for_record("used")
     parent.send("bound")
     parent.recv()
     parent.send(cpus())
 ours, theirs = multiprocessing.Pipe()
 multiprocessing.get_context("fork").Process(target=work, args=[theirs]).start()
 ours.recv()
-use(0)
-wait_for_record("used")
+use(1)
 use(3)
-wait_for_record("nodes=0,1")
 ours.send("moved")
 print(cpus(), ours.recv())
 """

@@ -1,16 +1,13 @@
 """The hook as a program meets it, on this host. test_in_guest.py judges the placements."""
 
 import ast
-import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.machines import Sysfs
-from tests.support.paths import ROOT, TOOLS, require_program, unavailable
+from tests.support.paths import TOOLS, unavailable
 from tests.support.standins import (
-    SOURCES,
     fake_gpus,
     rank_lines,
     torchrun_env,
@@ -24,7 +21,8 @@ RANK_1 = " ".join(f"{name}={value}" for name, value in torchrun_env(1, 2).items(
 VIEW = """
 import sys
 image = sys.modules.get("sitecustomize")
-print(sys.path, sorted(sys.modules), image and image.__file__, len(sys.path_hooks))
+print(sys.path, image and image.__file__, len(sys.path_hooks))
+import ctypes
 """
 
 
@@ -37,21 +35,13 @@ def gpus_in(log):
 def test_descendant_sees_what_it_would_have(execute, bound, standins, tmp_path, launcher, own_sitecustomize):
     (tmp_path / "view.py").write_text(VIEW)
     (tmp_path / "image").mkdir()
-    (tmp_path / "image/ctypes.py").write_text("raise SystemExit('the user has a module of this name')")
+    (tmp_path / "image/ctypes.py").write_text("print('the user has a module of this name')")
     if own_sitecustomize:
         (tmp_path / "image/sitecustomize.py").write_text("print('the image has one')")
     script = ["sh", "-c", f"PYTHONPATH=$PYTHONPATH:image {launcher} {standins.bare_python} view.py"]
     plain, followed = execute(script, TWO_GPUS), execute(bound(*script, python=False), TWO_GPUS)
     assert (followed.returncode, followed.stdout) == (0, plain.stdout), followed.stderr
     assert gpus_in(followed.stderr) == ["none", GPUS[1]][: 2 if launcher else 1]
-
-
-def test_rank_passes_the_hook_on_before_its_own_pythonpath(execute, bound, tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import os; print(os.environ['PYTHONPATH'], 'NEMO_NUMA_FOLLOWING' in os.environ)"
-    )
-    output = execute(bound("train.py"), {**TWO_GPUS, **torchrun_env(1, 2)}).stdout
-    assert output.endswith(f"/follow/hook:{ROOT} True\n")
 
 
 def test_where_the_package_is_installed_a_script_may_overwrite_pythonpath(execute, bound):
@@ -78,17 +68,6 @@ def test_descendant_that_cannot_be_bound(execute, bound, on_error, code, output)
     assert (result.returncode, result.stdout, result.stderr.count("code=bad-node")) == (code, output, 1)
 
 
-def test_folder_that_others_can_write_is_not_trusted(execute, standins, tmp_path):
-    command = [sys.executable, write_preamble(tmp_path / "preamble.sh", ["printenv", "PYTHONPATH"], python=False)]
-    hook = execute(command, {**TWO_GPUS, "TMPDIR": tmp_path}).stdout.partition(":")[0]
-    assert hook.startswith(str(tmp_path))
-    os.remove(f"{hook}/sitecustomize.py")  # As a cleaner would.
-    execute(command, {**TWO_GPUS, "TMPDIR": tmp_path})
-    assert os.path.exists(f"{hook}/sitecustomize.py")
-    os.chmod(hook.removesuffix("/follow/hook"), 0o777)
-    assert not execute(command, {**TWO_GPUS, "TMPDIR": tmp_path}).stdout.startswith(str(tmp_path))
-
-
 @pytest.mark.parametrize(
     "inner",
     [
@@ -101,37 +80,27 @@ def test_a_descendants_own_options_outrank_the_hooks(execute, bound, inner):
     assert (rank_lines(result.stderr)[-1]["memory"], warning_codes(result.stderr)) == ("preferred:0", [])
 
 
-def test_program_goes_on_if_the_hooks_folder_is_removed(execute, standins, tmp_path):
-    code = "import shutil; shutil.rmtree('hooks'); import cupy, jax; print('on')"
-    (tmp_path / "cupy.py").touch()
-    (tmp_path / "jax.py").touch()
-    (tmp_path / "hooks").mkdir()
-    preamble = write_preamble(tmp_path / "preamble.sh", [str(standins.bare_python), "-c", code], python=False)
-    result = execute([sys.executable, preamble], {**TWO_GPUS, "TMPDIR": tmp_path / "hooks", "PYTHONPATH": None})
-    assert (result.stdout, warning_codes(result.stderr)) == ("on\n", ["hook-lost"])
-
-
 QUERY = """
 import ctypes, os, sys
-from nemo_numa._rank.gpus import runtime_gpus
-loaded = lambda: "libcuda" in open("/proc/self/maps").read()
-answers = [runtime_gpus(), loaded()]
+from nemo_numa._rank.gpus import libcuda
+ask = lambda: (libcuda.addresses(), libcuda.gpus_with_context())
+answers = [ask(), "libcuda" in open("/proc/self/maps").read()]
 cuda = ctypes.CDLL(sys.argv[1])
-answers += [runtime_gpus(), len(os.listdir("/proc/self/task")), cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))]
+answers += [ask(), len(os.listdir("/proc/self/task")), cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))]
 for name in ("cuDeviceGet", "cuDevicePrimaryCtxGetState", "cuDeviceGetPCIBusId"):
     getattr(cuda, name)
 if sys.argv[2:]:
     cuda.cuInit(0)
     cuda.cuDevicePrimaryCtxRetain(None, 1)
-    answers.append(runtime_gpus())
+    answers.append(ask())
 print(answers)
 """
-NOT_STARTED = [[], False, [], 1, 3]  # 3 is CUDA's "not initialized".
+NOT_STARTED = [((), ()), False, ((), ()), 1, 3]  # 3 is CUDA's "not initialized".
 
 
 def test_query_reads_the_contexts_and_starts_nothing(execute):
     result = execute([sys.executable, "-c", QUERY, "libcuda.so.1", "start"], TWO_GPUS)
-    assert ast.literal_eval(result.stdout) == [*NOT_STARTED, [(GPUS[0], False), (GPUS[1], True)]]
+    assert ast.literal_eval(result.stdout) == [*NOT_STARTED, (tuple(GPUS), (1,))]
 
 
 @pytest.mark.slow
@@ -139,28 +108,6 @@ def test_query_does_not_start_the_real_library():
     library = next(TOOLS.glob("libcuda/**/libcuda.so.1"), None) or unavailable("the real libcuda")
     output = subprocess.run([sys.executable, "-c", QUERY, library], capture_output=True, text=True, check=True).stdout
     assert ast.literal_eval(output) == NOT_STARTED
-
-
-ASK_HIP = """
-import ctypes, os
-from nemo_numa._rank.gpus import runtime_gpus
-hip = ctypes.CDLL("./libamdhip64.so.6")
-print(runtime_gpus(), os.path.exists("/dev/kfd"))
-hip.hipInit(0)
-print(runtime_gpus())
-"""
-
-
-def test_hip_is_asked_only_once_the_program_has_started_it(execute, tmp_path):
-    """In a container the kernel's list of queues is of no use, so only HIP knows the active GPU."""
-    library = "libamdhip64.so.6"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", f"-Wl,-soname,{library}", "-o", tmp_path / library, SOURCES / "hip.c"], check=True
-    )
-    host = Sysfs(tmp_path / "amd").sockets(2).kfd_cpus().amd_gpu("0000:18:00.0", 0).amd_gpu("0000:98:00.0", 1)
-    mounts = ["--dev-bind", "/", "/", "--bind", host.root / "sys", "/sys", "--bind", host.root / "dev", "/dev"]
-    result = execute([require_program("bwrap"), *mounts, sys.executable, "-c", ASK_HIP])
-    assert result.stdout == "[] False\n[('0000:18:00.0', False), ('0000:98:00.0', True)]\n", result.stderr
 
 
 @pytest.mark.parametrize(
@@ -204,3 +151,14 @@ def test_only_a_sitecustomize_that_comes_before_the_hook_is_told(execute, tmp_pa
     (tmp_path / "own/sitecustomize.py").touch()
     preamble = write_preamble(tmp_path / "preamble.sh", ["sh", "-c", f"{assignment} true"], python=False)
     assert warning_codes(execute([sys.executable, preamble], TWO_GPUS).stderr) == ["hook-lost"] * is_lost
+
+
+def test_program_goes_on_if_the_zip_is_removed(execute, standins, tmp_path):
+    code = "import glob, os; os.remove(*glob.glob('*.zip')); import cupy, warp; print('on')"
+    (tmp_path / "cupy.py").touch()
+    (tmp_path / "warp.py").touch()
+    preamble = write_preamble(
+        tmp_path / "preamble.sh", ["sh", "-c", f'{standins.bare_python} -c "{code}"'], python=False
+    )
+    result = execute([standins.bare_python, preamble], {**TWO_GPUS, "PYTHONPATH": None})
+    assert (result.stdout, warning_codes(result.stderr)) == ("on\n", ["hook-lost"])

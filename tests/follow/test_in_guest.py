@@ -3,17 +3,17 @@
 import ast
 import itertools
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.guest.test_bound import assert_on
 from tests.support.guest import GPUS, NODE_CPUS
-from tests.support.paths import HOOK, ROOT
+from tests.support.paths import ROOT
 from tests.support.standins import (
     SMALL_TORCH,
     fake_gpus,
-    log_fields,
     rank_lines,
     torchrun_env,
     warning_codes,
@@ -25,6 +25,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 PROGRAM = str(Path(__file__).with_name("program.py"))
 BATCH_SHELL = {"SLURM_JOB_ID": 7, "SLURM_LOCALID": 0, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}
 LONE_TASK = {**BATCH_SHELL, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 1, "SLURM_STEP_TASKS_PER_NODE": 1}
+IN_A_POD = {"KUBERNETES_SERVICE_HOST": "in-a-pod"}
 EVERYWHERE = list(range(12))
 _numbers = itertools.count()
 
@@ -34,7 +35,7 @@ def job(guest, standins):
     """Run program.py's steps, or a shell script, in a bare image. Returns each report by its label, and the log."""
 
     def job(*steps, env=None, route="carried", script=None, options=None, before=(), **details):
-        python, options = standins.bare_python, options or {}
+        python, options = sys.executable if route == "site" else standins.bare_python, options or {}
         words = ["bash", "-c", script] if script else [PROGRAM, *steps]
         path = f"{SMALL_TORCH}" if route == "carried" else f"{SMALL_TORCH}:{ROOT}"
         command = [python, *words]
@@ -57,11 +58,6 @@ def assert_untouched(report):
     assert (report["cpus"], report["policy"]) == (EVERYWHERE, "default")
 
 
-def assert_follows_to(report, node):
-    """A process that following has placed has local pages, and may spill to every node that has CPUs and memory."""
-    assert (report["cpus"], report["policy"], report["pages_on"]) == (NODE_CPUS[node], "bind:0-1", [node])
-
-
 def statuses(log):
     return [(line["status"], line["rank"], line["numa"]) for line in rank_lines(log)]
 
@@ -79,8 +75,8 @@ def as_rank(local_rank, *steps):
 def test_workers_that_select_their_gpus(job, route, env, method):
     seen, log = job(f"workers:{method}:select:{{}}", "where:parent", env=env, route=route)
     assert_untouched(seen["parent"])
-    assert_follows_to(seen["0"], 0)
-    assert_follows_to(seen["3"], 1)
+    assert_on(seen["0"], 0)
+    assert_on(seen["3"], 1)
     assert statuses(log) == [("following", "unknown", "none"), ("bound", "unknown", "0"), ("bound", "unknown", "1")]
     assert warning_codes(log) == []
 
@@ -97,7 +93,7 @@ def test_script_that_starts_ranks_and_a_process_that_is_none(job):
 def test_image_where_nothing_can_be_written(job):
     seen, log = job(script=as_rank(3, "where:3") + "; true", setup="mount -t tmpfs -o ro none /dev/shm")
     assert_on(seen["3"], 1)
-    assert warning_codes(log) == ["hook-in-memory"]
+    assert warning_codes(log) == []
 
 
 def test_wrong_guess_moves_with_all_threads_and_helpers_stay_quiet(job):
@@ -105,30 +101,10 @@ def test_wrong_guess_moves_with_all_threads_and_helpers_stay_quiet(job):
     seen, log = job(*steps, env=torchrun_env(0, 4))
     assert_on(seen["before"], 0)
     for label in ("after", "0", "3"):
-        assert_follows_to(seen[label], 1)
+        assert_on(seen[label], 1)
     assert seen["after"]["threads"] == [NODE_CPUS[1]]
     assert statuses(log) == [("bound", "0", "0"), ("bound", "0", "1")]
     assert warning_codes(log) == ["gpu-changed"]
-
-
-@pytest.mark.parametrize("step", ["use:3", "select-in-thread:3"])
-def test_main_thread_follows_a_choice_that_another_thread_notices(job, step):
-    seen, log = job(step, "where:", route="run")
-    assert_follows_to(seen[""], 1)
-    assert rank_lines(log)[-1]["memory"] == "bind:0-1"
-    assert statuses(log)[1:] == [("bound", "unknown", "1")]
-
-
-def test_process_that_drives_several_gpus_gets_their_nodes_and_one_warning(job):
-    seen, log = job(*(f"select:{gpu}" for gpu in [0, 3] * 5), "where:")
-    assert (seen[""]["cpus"], seen[""]["policy"]) == (list(range(8)), "bind:0-1")
-    assert warning_codes(log) == ["gpu-changed"] * 3 + ["several-gpus"]
-
-
-def test_cudas_own_numbering_outranks_the_variables(job):
-    seen, log = job("select:0", "where:", env={**torchrun_env(0, 4), "FAKE_CUDA_ORDER": "3,2,1,0"})
-    assert_follows_to(seen[""], 1)
-    assert rank_lines(log)[-1]["gpu_pci"] == GPUS[3]
 
 
 def test_gpu_that_is_assigned_after_a_set_up_hook(job):
@@ -136,7 +112,7 @@ def test_gpu_that_is_assigned_after_a_set_up_hook(job):
     steps += ["python:os.environ['CUDA_VISIBLE_DEVICES'] = '2'", "select:0", "where:actor"]
     seen, log = job(*steps, route="plain", env={"RAY_RAYLET_PID": 1})
     assert_untouched(seen["hook"])
-    assert_follows_to(seen["actor"], 1)
+    assert_on(seen["actor"], 1)
     assert warning_codes(log) == []
 
 
@@ -147,17 +123,12 @@ def test_bind_in_the_workers_of_a_lone_task(job):
     assert statuses(log) == [("bound", "unknown", "0"), ("bound", "unknown", "1")]
 
 
-def test_bind_asks_cuda_which_gpu_is_in_use(job):
-    steps = ["python:import torch, nemo_numa; torch.use(0, mib=2); torch.use(3); nemo_numa.bind()", "where:"]
-    assert_on(job(*steps, route="plain", env=torchrun_env(1, 4))[0][""], 1)
-
-
 def test_bind_to_several_gpus(job):
     steps = ["python:import nemo_numa; nemo_numa.bind([2, 3])", "where:one"]
     seen, log = job(*steps, "python:import nemo_numa; nemo_numa.bind([1, 2])", "where:both", route="plain")
     assert_on(seen["one"], 1)
-    assert (seen["both"]["cpus"], seen["both"]["policy"]) == (list(range(8)), "bind:0-1")
-    assert warning_codes(log) == ["gpus-span-nodes", "gpu-changed"]
+    assert (seen["both"]["cpus"], seen["both"]["policy"]) == (list(range(8)), "prefer-many:0-1")
+    assert warning_codes(log) == ["gpus-span-nodes"]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +143,7 @@ def test_bind_to_several_gpus(job):
         pytest.param({"LOCAL_RANK": 5, "LOCAL_WORLD_SIZE": 8, "CUDA_VISIBLE_DEVICES": 2}, [], id="a GPU of its own"),
         pytest.param({"LOCAL_RANK": 3, "LOCAL_WORLD_SIZE": 1}, [], id="Ray's placeholder"),
         pytest.param(
-            {**torchrun_env(2, 3), "FAKE_GPUS": fake_gpus(GPUS, ["H100"] * 3 + ["lost"])},
+            {**torchrun_env(2, 4), "FAKE_GPUS": fake_gpus(GPUS, ["H100"] * 3 + ["unknown"])},
             ["gpu-lost"],
             id="another GPU is lost",
         ),
@@ -180,7 +151,7 @@ def test_bind_to_several_gpus(job):
 )
 def test_ranks_that_belong_on_the_second_node(job, env, warnings):
     seen, log = job("where:", env=env)
-    assert_on(seen[""], 1)
+    assert (seen[""]["cpus"], seen[""]["pages_on"]) == (NODE_CPUS[1], [1])
     assert warning_codes(log) == warnings
 
 
@@ -195,12 +166,6 @@ def test_rank_never_leaves_an_allocation_that_no_cgroup_guards(guest, standins):
     preamble = write_preamble(guest.folder / "allocation.sh", [PROGRAM, "where:"])
     result = guest.run(["taskset", "-c", "0-1", standins.bare_python, preamble], step)
     assert (result.returncode, result.stdout) == (78, "") and "code=cpuset-misses-node" in result.stderr
-
-
-def test_without_following_a_batch_shell_is_bound_once(job):
-    seen, log = job("select:3", "where:", env={**BATCH_SHELL, "NEMO_NUMA_FOLLOW": "off"})
-    assert_on(seen[""], 0)
-    assert (log_fields(log)["status"], warning_codes(log)[0]) == ("bound", "one-rank-many-gpus")
 
 
 REWRITE = """python:
@@ -218,63 +183,79 @@ worker.kill()
 
 
 def test_rank_in_a_pod_restores_the_mask_that_the_kernel_forgot(job):
-    env = {**torchrun_env(3, 4), "KUBERNETES_SERVICE_HOST": "in-a-pod"}
+    env = {**torchrun_env(3, 4), **IN_A_POD}
     seen, log = job("thread", REWRITE, "where:", env=env, cpuset="0-11", timeout=120)
     assert_on(seen[""], 1)
     assert warning_codes(log) == ["affinity-restored"]
 
 
-HELPER = """python:
-import torch
-group = "/sys/fs/cgroup" + open("/proc/self/cgroup").read().split(":")[-1].strip()
-def rewrite():
-    with open(group + "/cpuset.cpus", "w") as file:
-        file.write("0-10")
-def help_out():
-    wait_until(lambda: os.sched_getaffinity(0) == {4, 5, 6, 7} and where()["policy"] == "bind:0-1")
-    report("helper")
-helper = multiprocessing.get_context("fork").Process(target=help_out)
-helper.start()
-%s
-helper.join()
-wait_until(lambda: os.sched_getaffinity(0) == {4, 5, 6, 7})
+RESTORER = """python:
+import glob
+def command(pid):
+    try:
+        return open(f"/proc/{pid}/cmdline").read()
+    except OSError:
+        return ""
+[restorer] = [pid for pid in os.listdir("/proc") if f"restore_masks\\0{os.getpid()}\\0" in command(pid)]
+files = {os.readlink(path) for path in glob.glob(f"/proc/{restorer}/fd/*")}
+children = open(f"/proc/self/task/{os.getpid()}/children").read()
+print(("restorer", (restorer, files - {f"/proc/{os.getpid()}/stat"}, children)))
 """
 
 
-@pytest.mark.parametrize("steps", ["rewrite(); torch.cuda.set_device(3)", "torch.cuda.set_device(3); rewrite()"])
-def test_helper_of_a_strict_rank_goes_along_around_a_cpuset_rewrite(job, steps):
-    env = {**torchrun_env(0, 4), "KUBERNETES_SERVICE_HOST": "in-a-pod"}
-    seen, _log = job(HELPER % steps, "where:rank", env=env, cpuset="0-11", timeout=200)
-    assert seen["helper"]["policy"] == "bind:0-1"
-    assert_follows_to(seen["rank"], 1)
+def test_restorer_is_no_child_holds_no_pipe_and_ends_with_the_rank(job, guest):
+    seen, _log = job(RESTORER, env={**torchrun_env(3, 4), **IN_A_POD})
+    restorer, files, children = seen["restorer"]
+    assert (files, children) == ({"/dev/null"}, "")
+    has_ended = guest.run(["sh", "-c", f"while grep -qs . /proc/{restorer}/cmdline; do sleep 0.2; done"], timeout=60)
+    assert has_ended.returncode == 0
 
 
-def test_rank_keeps_its_strict_bind_when_a_library_restores_gpu_0(job):
-    seen, log = job("use:3", "select:3", "select:0", "where:", env=torchrun_env(3, 4))
+def test_rank_that_has_moved_is_restored_to_its_new_place(job):
+    seen, _log = job("select:3", "thread", REWRITE, "where:", env={**torchrun_env(0, 4), **IN_A_POD}, cpuset="0-11")
     assert_on(seen[""], 1)
-    assert (statuses(log), warning_codes(log)) == ([("bound", "3", "1")], [])
 
 
-def test_followed_process_may_fill_more_than_its_node(job):
-    fill = "python:import mmap; block = mmap.mmap(-1, 850 << 20); block[:: mmap.PAGESIZE] = bytes(850 << 8)"
-    seen, _log = job("select:0", "where:", fill)
-    assert_follows_to(seen[""], 0)
+def test_rank_that_is_not_python_is_restored_too(job):
+    script = """
+    echo 0-10 >/sys/fs/cgroup$(/usr/bin/cut -d: -f3 /proc/self/cgroup)/cpuset.cpus
+    until /usr/bin/grep -q 'list:.4-7' /proc/$$/status; do /usr/bin/sleep 0.2; done"""
+    _seen, log = job(script=script, env={**torchrun_env(3, 4), **IN_A_POD}, cpuset="0-11", timeout=120)
+    assert statuses(log) == [("bound", "3", "1")]
+
+
+def test_guess_that_may_be_wrong_leaves_no_thread_with_the_wrong_nodes_memory(job):
+    in_thread = "python:go = threading.Event(); other = threading.Thread(target=lambda: go.wait() and report('other'))"
+    steps = ["where:guess", f"{in_thread}; other.start()", "use:2", "python:go.set(); other.join()", "where:used"]
+    seen, _log = job(*steps, env=torchrun_env(1, 2))
+    assert [(seen[label]["policy"], seen[label]["pages_on"]) for label in ("guess", "other")] == [
+        ("bind:0-1,3", [0]),
+        ("bind:0-1,3", [1]),
+    ]
+    assert_on(seen["used"], 1)
+
+
+@pytest.mark.parametrize(("policy", "is_kept"), [("--interleave=0,1", True), ("--membind=0", False)])
+def test_policy_from_a_scripts_numactl_is_kept_unless_it_leaves_out_the_gpus_node(job, policy, is_kept):
+    seen, log = job(script=f"/usr/bin/numactl {policy} python {PROGRAM} use:3 where:", env=torchrun_env(3, 4))
+    assert seen[""]["policy"] == ("interleave:0-1" if is_kept else "prefer-many:1")
+    assert warning_codes(log) == ["two-binders"] * (not is_kept)
 
 
 def test_widening_reaches_every_thread_that_we_placed(job):
-    seen, log = job("use:0", "thread", "use:3", "where:")
+    seen, log = job("use:1", "thread", "use:3", "where:")
     assert [seen[""]["cpus"], *seen[""]["threads"]] == [list(range(8))] * 2
     assert (rank_lines(log)[-1]["cpus"], warning_codes(log)) == ("0-7", ["gpus-span-nodes"])
 
 
 def test_threads_that_pin_themselves_beside_their_gpus_stay(job):
-    seen, _log = job("pinned-thread:0", "pinned-thread:3", "where:")
+    seen, _log = job("pinned-thread:1", "pinned-thread:3", "where:")
     assert seen[""]["threads"] == [NODE_CPUS[0], NODE_CPUS[1]]
 
 
 def test_following_outlives_a_patched_environment(job):
-    patched = "python:from unittest import mock\nwith mock.patch.dict(os.environ): take('select:0')"
-    assert_follows_to(job(patched, "select:3", "where:")[0][""], 1)
+    patched = "python:from unittest import mock\nwith mock.patch.dict(os.environ): take('select:1')"
+    assert_on(job(patched, "select:3", "where:")[0][""], 1)
 
 
 def test_move_that_fails_leaves_the_rank_running_where_it_was(job):
@@ -283,25 +264,20 @@ def test_move_that_fails_leaves_the_rank_running_where_it_was(job):
     assert warning_codes(log)[-1] == "cpuset-misses-node"
 
 
-SITE = {"NEMO_NUMA_SITE": 1, "PYTHONPATH": f"{HOOK}:{SMALL_TORCH}"}
+SITE = {"NEMO_NUMA_SITE": 1}
 
 
-def test_sites_switch_gives_a_launchers_rank_host_memory_where_it_may(job, standins):
+def test_sites_switch_binds_a_rank_late_and_its_memory_where_it_may(job, standins):
     env = {**torchrun_env(3, 4), **SITE}
-    seen, _log = job("where:start", "select:3", "where:end", route="plain", env=env)
+    seen, _log = job("where:start", "select:3", "where:end", route="site", env=env)
     assert_untouched(seen["start"])
-    assert_follows_to(seen["end"], 1)
-    seen, _log = job("select:3", "where:", route="plain", env=env, before=[standins.forbid_mempolicy])
+    assert_on(seen["end"], 1)
+    seen, _log = job("select:3", "where:", route="site", env=env, before=[standins.forbid_mempolicy])
     assert (seen[""]["cpus"], seen[""]["policy"]) == (NODE_CPUS[1], "default")
 
 
 def test_sites_switch_stays_within_a_jobs_mask_and_keeps_its_memory_policy(job):
-    seen, _log = job("select:3", "where:", route="plain", env=SITE, before=["/usr/bin/taskset", "-c", "2-5"])
-    assert seen[""]["cpus"] == [4, 5]
-    seen, log = job("select:3", "where:", route="plain", env=SITE, before=["/usr/bin/numactl", "--interleave=0,1"])
+    seen, _log = job("select:3", "where:", route="site", env=SITE, before=["/usr/bin/taskset", "-c", "0-6"])
+    assert seen[""]["cpus"] == [4, 5, 6]
+    seen, log = job("select:3", "where:", route="site", env=SITE, before=["/usr/bin/numactl", "--interleave=0,1"])
     assert (seen[""]["cpus"], seen[""]["policy"], log) == (EVERYWHERE, "interleave:0-1", "")
-
-
-def test_rank_that_is_not_python_is_warned_in_such_a_pod(job):
-    _, log = job(script="true", env={**torchrun_env(3, 4), "KUBERNETES_SERVICE_HOST": "in-a-pod"})
-    assert warning_codes(log) == ["cpuset-rewrites"]

@@ -1,10 +1,10 @@
-"""When a running process moves, and what it says. A selection takes effect at once, so these tests wait for nothing."""
+"""When a running process moves, and what it says."""
 
 import sys
 
 import pytest
 
-from tests.follow.conftest import SITE, add_driver_program, bound_lines
+from tests.follow.conftest import SITE, WITH_MEMORY, add_driver_program, bound_lines
 from tests.launchers.host import GPUS, sandbox
 from tests.support.standins import LONE_TASK, fake_gpus, mpi_rank, torchrun_env, warning_codes
 
@@ -14,12 +14,16 @@ from tests.support.standins import LONE_TASK, fake_gpus, mpi_rank, torchrun_env,
     [
         pytest.param({}, [3], [[1]], [], id="a first selection"),
         pytest.param({}, [2, 3, 2, 3, 2, 3], [[1]] * 6, [], id="within one node"),
-        pytest.param({}, [0, 3], [[0], [1]], ["gpu-changed"], id="a change of node"),
+        pytest.param({}, [1, 3], [[0], [1]], ["gpu-changed"], id="a change of node"),
+        pytest.param({}, [0, 3], [[0, 1], [1]], [], id="GPU 0 first"),
+        pytest.param({}, [3, 0], [[1], [0, 1]], ["gpu-guessed"], id="GPU 0 last"),
+        pytest.param(torchrun_env(0, 1), [0], [[0, 1]], [], id="a host's only rank"),
+        pytest.param({"CUDA_VISIBLE_DEVICES": "0,1"}, [0], [[0]], [], id="GPU 0 of one node"),
         pytest.param(torchrun_env(3, 4), [3], [[1]], [], id="a right guess"),
         pytest.param(torchrun_env(0, 4), [3], [[1]], ["gpu-changed"], id="a wrong guess"),
         pytest.param(
             {},
-            [0, 3, 0, 3, 0, 3, 1, 2],
+            [1, 3, 1, 3, 1, 3, 0, 2],
             [[0], [1], [0], [1], *[[0, 1]] * 4],
             [*["gpu-changed"] * 3, "several-gpus"],
             id="a process that keeps changing",
@@ -79,23 +83,23 @@ def test_selection_confirms_a_guess_in_the_record_and_logs_nothing(followed):
 
 
 def test_each_live_threads_selection_counts(followed):
-    result = followed("other = idle_thread(lambda: select(0)); select(3); print(cpus(), cpus(other))")
+    result = followed("other = idle_thread(lambda: select(1)); select(3); print(cpus(), cpus(other))")
     assert (result.stdout, warning_codes(result.stderr)) == ("[0, 1] [0, 1]\n", ["gpus-span-nodes"])
-    assert bound_lines(result.stderr, "gpus", "numa_nodes")[-1] == (f"{GPUS[0]},{GPUS[3]}", "0-1")
+    assert bound_lines(result.stderr, "gpus", "numa_nodes")[-1] == (f"{GPUS[1]},{GPUS[3]}", "0-1")
 
 
 def test_selection_of_a_thread_that_has_ended_no_longer_counts(followed):
-    assert followed("in_thread(lambda: select(0)); print(cpus()); select(3); print(cpus())").stdout == "[0]\n[1]\n"
+    assert followed("in_thread(lambda: select(1)); print(cpus()); select(3); print(cpus())").stdout == "[0]\n[1]\n"
 
 
 def test_selecting_thread_gets_the_record_at_once(followed):
-    assert followed("in_thread(lambda: select(3) or print(cpus(), record()['numa']))").stdout == "[1] 1\n"
+    assert followed("in_thread(lambda: select(3) or print(cpus(), record()['nodes']))").stdout == "[1] 1\n"
 
 
 def test_threads_move_along_unless_the_program_has_pinned_them(followed):
     program = """
 free, pinned = idle_thread(), idle_thread(lambda: os.sched_setaffinity(0, {0}))
-for gpu in (0, 3):
+for gpu in (1, 3):
     select(gpu)
     print(cpus(free), cpus(pinned))
 """
@@ -129,22 +133,6 @@ def test_moves_that_the_program_asks_for_are_not_limited(followed):
     assert (result.stdout, set(warning_codes(result.stderr))) == (f"{['0', '1'] * 4}\n", {"gpu-changed"})
 
 
-def test_python_helper_takes_its_parents_new_record(followed):
-    program = """
-select(0)
-reader, writer = os.pipe()
-if os.fork() == 0:
-    os.write(writer, b".")
-    wait_for_record("numa=1")
-    print(cpus(), record()["pid"] == str(os.getppid()))
-else:
-    os.read(reader, 1)
-    select(3)
-    os.wait()
-"""
-    assert followed(program).stdout == "[1] True\n"
-
-
 def test_program_may_switch_binding_off_before_it_turns_to_a_gpu(followed):
     result = followed("os.environ['NEMO_KUBEFLOW_NUMA_BINDING'] = '0'; select(3); print(cpus())")
     assert (result.stdout, bound_lines(result.stderr)) == ("[0, 1]\n", [])
@@ -162,25 +150,8 @@ def test_with_on_error_warn_it_goes_on_and_may_still_bind_elsewhere(followed):
     assert bound_lines(result.stderr, "status") == [("unbound",), ("bound",)]
 
 
-@pytest.mark.parametrize(
-    ("env", "program", "has_room"),
-    [
-        pytest.param(torchrun_env(0, 4), "pass", [True], id="a launcher's rank"),
-        pytest.param({}, "select(0)", [False], id="a followed process"),
-        pytest.param({}, "import nemo_numa; nemo_numa.bind(0)", [True], id="a stated GPU"),
-        pytest.param({"NEMO_NUMA_MEMORY": "bind"}, "select(0)", [True], id="a followed process with memory=bind"),
-        pytest.param(torchrun_env(0, 4), "select(1)", [True, True], id="a rank that stays on its node"),
-        pytest.param(torchrun_env(0, 4), "select(3); select(0)", [True, False, True], id="a rank that comes back"),
-        pytest.param({}, "select(0); select(3); select(0)", [False] * 3, id="a followed process that comes back"),
-    ],
-)
-def test_only_a_strict_bind_limits_the_room(followed, env, program, has_room):
-    log = followed(program, {"NEMO_NUMA_MEMORY": "auto", **env}).stderr
-    assert [room is not None for [room] in bound_lines(log, "room")] == has_room
-
-
 def test_cpus_none_leaves_the_mask_to_the_program_and_still_sets_the_memory_policy(followed):
-    program = "os.sched_setaffinity(0, {1}); use(0); wait_for_record('used'); print(cpus(), memory_policy())"
+    program = "os.sched_setaffinity(0, {1}); use(1); print(cpus(), memory_policy())"
     assert followed(program, {"NEMO_NUMA_CPUS": "none", "NEMO_NUMA_MEMORY": "bind"}).stdout == "[1] bind:0\n"
 
 
@@ -189,7 +160,7 @@ def test_rank_that_is_confined_by_its_launchers_mask_may_move_out_of_it(followed
 
 
 def test_under_the_sites_switch_a_process_may_move_again(on_two_nodes):
-    result = on_two_nodes([sys.executable, "train.py"], SITE, "print([select(gpu) or cpus() for gpu in (0, 3)])")
+    result = on_two_nodes([sys.executable, "train.py"], SITE, "print([select(gpu) or cpus() for gpu in (1, 3)])")
     assert result.stdout == "[[0], [1]]\n", result.stderr
 
 
@@ -206,7 +177,7 @@ try:
     nemo_numa.bind(9)
 except nemo_numa.NumaError as error:
     print(error.code, cpus())
-select(0)
+select(1)
 print(cpus(), record()["gpu_from"])
 """
     assert followed(program).stdout == "too-many-ranks [0, 1]\n[0] selected\n"
@@ -227,23 +198,72 @@ def test_second_binding_divides_the_original_mask_and_not_the_first_share(execut
 def test_bind_again_brings_the_memory_policy_back(followed):
     program = """
 import nemo_numa
-ctypes.CDLL("libnuma.so.1").set_mempolicy(0, None, 0)
+set_memory_policy(0)
 print(memory_policy(), nemo_numa.bind().status, memory_policy())
 """
     result = followed(program, {**torchrun_env(0, 4), "NEMO_NUMA_MEMORY": "bind"})
     assert (result.stdout, warning_codes(result.stderr)[-1]) == ("default bound bind:0\n", "binding-restored")
 
 
-def test_bind_in_a_thread_logs_at_once_and_reaches_the_main_thread(followed):
-    program = """
-import nemo_numa
-logged = capture_log()
-in_thread(lambda: nemo_numa.bind(0) and print(logged().count("memory=bind:0")))
-print(cpus(), memory_policy(), logged().count("status=bound"))
-"""
-    assert followed(program, {"NEMO_NUMA_MEMORY": "bind"}).stdout == "1\n[0] bind:0 1\n"
-
-
 def test_rank_that_sets_nothing_says_that_it_is_unbound(followed):
     result = followed("print(record())", {**torchrun_env(3, 4), "NEMO_NUMA_CPUS": "none"})
     assert (result.stdout, bound_lines(result.stderr, "status")) == ("{}\n", [("unbound",)])
+
+
+def test_helper_that_its_parent_has_moved_can_still_take_a_gpu_of_its_own(followed):
+    program = """
+reader, writer = os.pipe()
+small_torch()
+if os.fork() == 0:
+    os.read(reader, 1)
+    print(cpus(), select(3) or cpus(), select(1) or cpus())
+else:
+    select(3)
+    os.write(writer, b".")
+    os.wait()
+"""
+    result = followed(program)
+    assert (result.stdout, bound_lines(result.stderr, "numa")) == ("[1] [1] [0]\n", [("1",), ("0",)])
+
+
+def test_thread_that_a_move_could_not_reach_gets_its_policy_when_it_names_the_gpu(followed):
+    program = "in_thread(lambda: select(1)); print(cpus(), memory_policy()); use(1); print(memory_policy())"
+    result = followed(program, WITH_MEMORY)
+    assert (result.stdout, warning_codes(result.stderr)) == ("[0] default\nprefer (many):0\n", [])
+
+
+def test_cudas_own_numbering_outranks_the_variables(followed):
+    result = followed("use(0); print(cpus())", {**torchrun_env(0, 4), "FAKE_CUDA_ORDER": "3,2,1,0"})
+    assert (result.stdout, bound_lines(result.stderr, "gpu_pci")[-1]) == ("[1]\n", (GPUS[3],))
+
+
+@pytest.mark.parametrize("call", ["bind()", "follow()"])
+@pytest.mark.parametrize("before", ["use(3)", "select(3)", "open_gpu(0); open_gpu(3)"])
+def test_call_finds_the_gpu_that_is_already_in_use(on_two_nodes, before, call):
+    program = f"{before}; import nemo_numa; nemo_numa.{call}; print(cpus())"
+    assert on_two_nodes([sys.executable, "train.py"], torchrun_env(1, 2), program).stdout == "[1]\n"
+
+
+def test_follow_reaches_a_torch_that_was_imported_before_and_the_programs_children(on_two_nodes):
+    program = "small_torch(); import nemo_numa; nemo_numa.follow(); run_python('select(3); print(cpus())'); use(1)"
+    assert on_two_nodes([sys.executable, "train.py"], program=f"{program}; print(cpus())").stdout == "[1]\n[0]\n"
+
+
+@pytest.mark.parametrize(
+    ("env", "cpus", "warnings"),
+    [
+        pytest.param({}, [0, 1], [], id="lone"),
+        pytest.param({"CUDA_VISIBLE_DEVICES": "2,3"}, [1], [], id="with a device list"),
+        pytest.param(mpi_rank(3, 4), [1], [], id="a rank for each GPU"),
+        pytest.param(mpi_rank(1, 2), [0, 1], ["gpu-guessed"], id="spare GPUs"),
+        pytest.param({**mpi_rank(1, 2), "NEMO_NUMA_GPUS_PER_RANK": 2}, [1], [], id="two GPUs a rank"),
+    ],
+)
+def test_runtime_that_cannot_tell_its_gpu(followed, env, cpus, warnings):
+    result = followed("import_silent_runtime(); open_gpu(1); print(cpus())", env)
+    assert (result.stdout, warning_codes(result.stderr)) == (f"{cpus}\n", warnings)
+
+
+def test_rank_that_narrows_its_own_device_list_before_such_a_runtime_moves(followed):
+    program = "os.environ['CUDA_VISIBLE_DEVICES'] = '2'; import_silent_runtime(); print(cpus())"
+    assert followed(program, mpi_rank(1, 2)).stdout == "[1]\n"

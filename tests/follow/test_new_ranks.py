@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.follow.conftest import SITE, bound_lines
+from tests.follow.conftest import SITE, WITH_MEMORY, bound_lines
 from tests.launchers.host import GPUS
 from tests.support.standins import LONE_TASK, mpi_rank, rank_lines, torchrun_env, warning_codes, write_preamble
 
@@ -33,6 +33,7 @@ def child_with(variables, code="print(cpus())"):
             id="more ranks than GPUs, with stated nodes",
         ),
         pytest.param(LONE_TASK, {"CUDA_VISIBLE_DEVICES": 3}, [0, 1], [], id="the child of a host's only task"),
+        pytest.param({}, torchrun_env(0, 1), [0, 1], [], id="a host's only rank"),
         pytest.param(mpi_rank(0, 4), {"LOCAL_RANK": 3}, [0], ["0"], id="a rank exports LOCAL_RANK"),
         pytest.param(torchrun_env(0, 4), torchrun_env(3, 4), [0], ["0"], id="a rank rewrites its launcher's numbers"),
         pytest.param(mpi_rank(0, 4), torchrun_env(3, 4), [1], ["0", "3"], id="torchrun below a rank"),
@@ -55,26 +56,6 @@ if __name__ == "__main__":
 """
     result = followed(program)
     assert (result.stdout, bound_lines(result.stderr)) == ("[0, 1]\n", [])
-
-
-def test_found_rank_is_strict_and_its_own_child_is_no_second_rank(followed):
-    rank = "print(memory_policy(), flush=True); run_python('print(cpus())')"
-    result = followed(child_with(torchrun_env(1, 4), rank), {"NEMO_NUMA_MEMORY": "auto"})
-    [(rank_number, room)] = bound_lines(result.stderr, "rank", "room")
-    assert (result.stdout, rank_number) == ("bind:0\n[0]\n", "1") and room
-
-
-@pytest.mark.parametrize(("wrapper", "env"), [([*RUN, "--"], {}), ([], SITE)], ids=["wrapped", "the site's switch"])
-def test_spawned_helper_takes_its_parents_new_record(on_two_nodes, wrapper, env):
-    program = """
-select(0)
-code = "from driver_program import *; print(flush=True); wait_for_record('numa=1'); print(cpus())"
-helper = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
-helper.stdout.readline()
-select(3)
-print(helper.stdout.read(), end="")
-"""
-    assert on_two_nodes([*wrapper, sys.executable, "train.py"], env, program).stdout == "[1]\n"
 
 
 def test_launcher_below_a_moving_process_stays_and_a_child_without_gpus_goes_along(followed, tmp_path):
@@ -140,14 +121,14 @@ def test_jaxs_variable_outranks_the_local_rank_if_it_names_visible_gpus(followed
         pytest.param(torchrun_env(2, 3), [0, 1], id="fewer ranks than GPUs"),
     ],
 )
-def test_under_the_sites_switch_a_rank_that_opens_every_gpu_keeps_to_its_own(on_two_nodes, env, cpus):
-    program = "[open_gpu(gpu) for gpu in range(4)]; import_runtime(); wait_for_record('used'); print(cpus())"
+def test_under_the_sites_switch_a_rank_that_uses_every_gpu_keeps_to_its_own(on_two_nodes, env, cpus):
+    program = "[use(gpu) for gpu in range(4)]; print(cpus())"
     assert on_two_nodes([sys.executable, "train.py"], {**SITE, **env}, program).stdout == f"{cpus}\n"
 
 
-def test_compiled_rank_that_is_alone_with_several_gpus_is_warned(on_two_nodes):
+def test_compiled_rank_that_is_alone_with_several_gpus_gets_all_their_nodes(on_two_nodes):
     log = on_two_nodes([*RUN, "--", "true"], LONE_TASK).stderr
-    assert bound_lines(log, "gpu_pci") == [(GPUS[0],)] and "one-rank-many-gpus" in warning_codes(log)
+    assert (bound_lines(log, "cpus"), warning_codes(log)) == ([("0-1",)], ["gpu-guessed"])
 
 
 def test_rank_that_cannot_be_bound_leaves_the_cause_for_torchrun(on_two_nodes, tmp_path):
@@ -166,3 +147,18 @@ def test_found_rank_stops_if_the_driver_hangs(on_two_nodes):
     script = "FAKE_NVML=hang NEMO_NUMA_DRIVER_TIMEOUT=0.1 LOCAL_RANK=3 python -c pass"
     result = on_two_nodes([*RUN, "--", "sh", "-c", script])
     assert result.returncode == 78 and "code=driver-timeout" in result.stderr
+
+
+def test_found_rank_gets_its_memory_policy_and_its_own_child_is_no_second_rank(followed):
+    rank = "print(memory_policy(), flush=True); run_python('print(cpus())')"
+    result = followed(child_with(torchrun_env(1, 4), rank), WITH_MEMORY)
+    assert (result.stdout, bound_lines(result.stderr, "rank")) == ("prefer (many):0\n[0]\n", [("1",)])
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["python -W ignore -m torch.distributed.run", "python -uXutf8 -mtorch.distributed.run", "time nohup torchrun"],
+)
+def test_launcher_is_known_behind_flags_and_prefixes(on_two_nodes, line):
+    result = on_two_nodes([*RUN, "--follow=off", "--", *line.split(), "train.py"], {"CUDA_VISIBLE_DEVICES": 3})
+    assert result.returncode == 78 and "code=launcher-wrapped" in result.stderr

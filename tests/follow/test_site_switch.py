@@ -1,31 +1,29 @@
-"""NEMO_NUMA_SITE=1, with no wrapper. tests/real_programs runs real frameworks under it."""
+"""NEMO_NUMA_SITE=1, with the package installed and no wrapper. tests/real_programs runs real frameworks under it."""
 
 import sys
 
 import pytest
 
 from tests.launchers.host import GPUS
-from tests.support.paths import HOOK, ROOT, TOOLS, require_program
+from tests.support.paths import require_program
 from tests.support.standins import rank_lines, torchrun_env, warning_codes
 
 ON = {"NEMO_NUMA_SITE": 1}
 VIEW = """
-environment = {name: value for name, value in os.environ.items() if name not in ("NEMO_NUMA_SITE", "PYTHONPATH")}
-print(cpus(), len(threads()), os.listdir("/proc/self/fd"), sys.path, sorted(sys.modules), environment)
+environment = {name: value for name, value in os.environ.items() if name != "NEMO_NUMA_SITE"}
+others = [name for name in sorted(sys.modules) if not name.startswith("nemo_numa")]
+print(cpus(), len(threads()), os.listdir("/proc/self/fd"), sys.path, others, environment)
 """
-# The wait lets following look several times, which is all that a test can do to show that nothing happens.
-USES_GPU_3 = "use(3); time.sleep(1.5); print(cpus(), 'NEMO_NUMA_BOUND' in os.environ)"
+USES_GPU_3 = "use(3); print(cpus(), 'NEMO_NUMA_BOUND' in os.environ)"
 
 
-@pytest.fixture(params=["installed", "mounted"])
-def under_site(request, on_two_nodes, standins):
+@pytest.fixture
+def under_site(on_two_nodes):
     """Run train.py under the switch. Returns the result, and a function that runs it without the switch."""
-    is_mounted = request.param == "mounted"
-    python = standins.bare_python if is_mounted else sys.executable
 
-    def run(program, env=None, before=(), python=python):
-        command, env = [*before, python, "train.py"], {"PYTHONPATH": None, **(env or {})}
-        switched_on = on_two_nodes(command, {**ON, **env, "PYTHONPATH": HOOK if is_mounted else None}, program)
+    def run(program, env=None, before=()):
+        command, env = [*before, sys.executable, "train.py"], {"PYTHONPATH": None, **(env or {})}
+        switched_on = on_two_nodes(command, {**ON, **env}, program)
         assert switched_on.returncode == 0, switched_on.stderr
         return switched_on, lambda: on_two_nodes(command, env)
 
@@ -38,27 +36,19 @@ def test_process_without_a_gpu_cannot_tell(under_site, env):
     assert (result.stdout, result.stderr) == (run_plain().stdout, "")
 
 
-@pytest.mark.parametrize("env", [{"CUDA_VISIBLE_DEVICES": ""}, {"JAX_PLATFORMS": "cpu"}, {"LD_LIBRARY_PATH": None}])
-def test_runtime_that_can_reach_no_gpu_gets_no_thread(under_site, env):
-    result, _ = under_site("import_runtime(); print(len(threads()))", env)
-    assert (result.stdout, result.stderr) == ("1\n", "")
+@pytest.mark.parametrize("env", [{"CUDA_VISIBLE_DEVICES": ""}, {"LD_LIBRARY_PATH": None}])
+def test_runtime_that_can_reach_no_gpu_changes_nothing(under_site, env):
+    result, _ = under_site("import_silent_runtime(); print(cpus())", {**torchrun_env(3, 4), **env})
+    assert (result.stdout, result.stderr) == ("[0, 1]\n", "")
 
 
-def test_looking_for_a_runtime_starts_no_thread(under_site):
-    result, _ = under_site("import importlib.util; importlib.util.find_spec('cupy'); print(len(threads()))")
-    assert result.stdout == "1\n"
-
-
-@pytest.mark.slow
-def test_old_python_cannot_tell(under_site):
-    result, run_plain = under_site(
-        VIEW, torchrun_env(3, 4), python=require_program("python3.9", TOOLS / "python3.9/bin")
-    )
-    assert (result.stdout, result.stderr) == (run_plain().stdout, "")
+def test_looking_for_a_runtime_changes_nothing(under_site):
+    program = "import importlib.util; importlib.util.find_spec('cupy'); print(cpus())"
+    assert under_site(program, torchrun_env(3, 4))[0].stdout == "[0, 1]\n"
 
 
 def test_process_is_bound_once_it_uses_a_gpu(under_site):
-    result, _ = under_site("print(cpus()); use(3); wait_for_record('used'); print(cpus())", torchrun_env(0, 4))
+    result, _ = under_site("print(cpus()); use(3); print(cpus())", torchrun_env(0, 4))
     [line] = rank_lines(result.stderr)
     assert (result.stdout, line["rank"], line["gpu_from"]) == ("[0, 1]\n[1]\n", "0", "used")
 
@@ -84,28 +74,28 @@ def test_job_that_pins_itself_cannot_tell(under_site, before, first, cpus):
     ],
 )
 def test_job_can_opt_out_and_a_zero_switches_nothing_on(under_site, env):
-    result, _ = under_site("use(3); print(cpus(), len(threads()))", env)
-    assert (result.stdout, result.stderr) == ("[0, 1] 1\n", "")
+    result, _ = under_site("use(3); print(cpus())", env)
+    assert (result.stdout, result.stderr) == ("[0, 1]\n", "")
 
 
 def test_failure_only_warns_unless_the_job_says_otherwise(on_two_nodes):
     env = {**ON, "NEMO_NUMA_NODES": f"{GPUS[3]}=9"}
-    program = "logged = capture_log(); use(3); wait_until(lambda: 'status=unbound' in logged())"
-    assert on_two_nodes([sys.executable, "train.py"], env, program).returncode == 0
+    result = on_two_nodes([sys.executable, "train.py"], env, "use(3)")
+    assert (result.returncode, rank_lines(result.stderr)[0]["status"]) == (0, "unbound")
     assert on_two_nodes([sys.executable, "train.py"], {**env, "NEMO_NUMA_ON_ERROR": "fail"}).returncode == 78
 
 
 def test_wrapper_outranks_the_site_and_binds_once(on_two_nodes, bound):
-    env = {**ON, **torchrun_env(3, 4), "PYTHONPATH": f"{HOOK}:{ROOT}"}
-    program = "print(cpus()); use(3); wait_for_record('used'); print(len(threads()))"
+    env = {**ON, **torchrun_env(3, 4)}
+    program = "print(cpus()); use(3)"
     result = on_two_nodes(bound("train.py"), env, program)
-    assert (result.stdout, len(rank_lines(result.stderr)), warning_codes(result.stderr)) == ("[1]\n2\n", 1, [])
+    assert (result.stdout, len(rank_lines(result.stderr)), warning_codes(result.stderr)) == ("[1]\n", 1, [])
     assert on_two_nodes(bound("train.py"), {**env, "NEMO_NUMA_NODES": "9,9,9,9"}).returncode == 78
 
 
 def test_wrappers_follow_off_reaches_its_descendants(on_two_nodes):
     command = [sys.executable, "-m", "nemo_numa.run", "--follow=off", "--", "sh", "-c", "python train.py"]
-    assert on_two_nodes(command, {**ON, **torchrun_env(0, 4)}, "use(3); print(len(threads()))").stdout == "1\n"
+    assert on_two_nodes(command, {**ON, **torchrun_env(0, 4)}, "use(3); print(cpus())").stdout == "[0]\n"
 
 
 def test_job_that_sets_its_own_memory_policy_cannot_tell(under_site):

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from nemo_numa._rank.gpus import nvml
 from nemo_numa._rank.idsets import parse_list
 from tests.gpu.hardware import cpus_beside
 from tests.gpu.program import PROGRAM
@@ -17,14 +18,6 @@ from tests.support.standins import rank_lines, torchrun_env
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 RUN = [sys.executable, "-m", "nemo_numa.run", "--"]
-QUERY = """
-import sys
-{first}
-from nemo_numa._rank.gpus import nvml
-gpus = nvml.query_gpus(60, False)
-assert ("pynvml" in sys.modules) == bool("{first}"), "the other route answered"
-print(*gpus, sep="\\n")
-"""
 
 
 def require_modules(*names):
@@ -51,13 +44,11 @@ def working(*command, env=None):
         yield process, set(json.loads(line)["cpus"])
 
 
-def test_both_routes_to_nvml_agree(gpus):
+def test_pynvml_and_nvidia_smi_agree(gpus):
     require_modules("pynvml")
-    direct, through_pynvml = (
-        subprocess.check_output([sys.executable, "-c", QUERY.format(first=first)], text=True)
-        for first in ("", "import pynvml")
-    )
-    assert "GPU-" in direct and direct == through_pynvml
+    through_pynvml = nvml._ask_pynvml(60)
+    assert {gpu.location.address for gpu in through_pynvml} >= set(gpus)
+    assert through_pynvml == nvml._ask_nvidia_smi(60)
 
 
 def test_check_binds_a_rank_beside_each_of_cudas_gpus(gpus):

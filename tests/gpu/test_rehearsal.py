@@ -11,14 +11,14 @@ from tests.support.cuda_standin import CUDA_PYTHON, CudaStandin
 from tests.support.paths import ROOT
 
 # The real programs run on the stand-in anyway. These few try each way of wrapping, and a network of their own.
-SOME_TESTS = "not test_placement or bindings or (test_unwrapped and wrapped-after-torchrun)"
+SOME_TESTS = "not test_placement or bindings-sweep or (test_unwrapped and wrapped-after-torchrun)"
 
 
 @pytest.mark.slow
 def test_the_gpu_tests_pass_with_no_network_on_a_python_that_has_no_test_plugins(standins, tmp_path):
     (tmp_path / "dev").mkdir()
     env = {
-        "PATH": f"{CUDA_PYTHON.parent}:{os.defpath}",
+        "PATH": f"{CUDA_PYTHON.parent}:{standins.smi}:{os.defpath}",
         "HOME": str(tmp_path),
         "FAKE_HOLDERS": str(tmp_path / "dev/holders"),
         "CUDA_VISIBLE_DEVICES": "1,2,3",  # The job has only some of the node's GPUs.

@@ -53,12 +53,12 @@ print((cpus, nemo_numa.bind(3).cpus, sorted(os.sched_getaffinity(0))))
 """
     outcome, log = printed(guest, code, torchrun_env(0, 4))
     assert outcome == (["0-1", "2-3", "6-7"], "6-7", [6, 7])
-    assert (log.count("code=gpu-changed"), log.count("code=binding-restored")) == (2, 1)
+    assert (log.count("code=gpu-changed"), log.count("code=binding-restored")) == (1, 1)
 
 
 def test_check_tries_every_rank_and_warns_of_the_container(guest):
     setup = "echo 4G >$cgroup/memory.max"
-    result = guest.run(["python", "-m", "nemo_numa.check", "--json"], cpuset="0-4", setup=setup)
+    result = guest.run(["python", "-m", "nemo_numa.check", "--json", "--memory=bind"], cpuset="0-4,8-11", setup=setup)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert [(rank["gpu_pci"], rank["cpus"], rank["memory"]["nodes"], rank["status"]) for rank in report["ranks"]] == [
@@ -67,7 +67,7 @@ def test_check_tries_every_rank_and_warns_of_the_container(guest):
     findings = {finding["code"]: finding for finding in report["findings"]}
     assert findings.keys() == {"few-cpus", "memory-limit"}
     assert findings["few-cpus"]["local_ranks"] == [2, 3]
-    assert "memory=host" in findings["memory-limit"]["remedy"]
+    assert "memory=auto" in findings["memory-limit"]["remedy"]
 
 
 def test_check_names_the_rank_that_would_be_refused(guest):
@@ -75,6 +75,6 @@ def test_check_names_the_rank_that_would_be_refused(guest):
     assert result.returncode == 1, result.stderr
     rows = [line.split() for line in result.stdout.splitlines()]
     assert rows[1] == ["0", GPU_WITHOUT_NODE, "-", "-", "-", "-", "-", "refused"]
-    assert rows[2] == ["1", GPUS[2], "1", "4-7", "bind:1", "-", "0.7GiB", "bound"]
+    assert rows[2] == ["1", GPUS[2], "1", "4-7", "preferred-many:1", "-", "-", "bound"]
     assert "error (no-locality, rank 0)" in result.stdout
     assert "Remedy: state the nodes with --numa-nodes" in result.stdout

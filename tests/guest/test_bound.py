@@ -21,7 +21,7 @@ def seen(result):
 
 def assert_on(report, node, cpus=None):
     assert report["cpus"] == (cpus or NODE_CPUS[node])
-    assert (report["policy"], report["pages_on"]) == (f"bind:{node}", [node])
+    assert (report["policy"], report["pages_on"]) == (f"prefer-many:{node}", [node])
 
 
 def add_device(address, real):
@@ -64,6 +64,13 @@ def test_cpuset_that_covers_half_the_node(start):
     assert_on(seen(start(LAST, cpuset="2-5")), 1, [4, 5])
 
 
+@only_preamble
+def test_job_with_one_of_its_five_cpus_beside_the_gpu_keeps_all_five(start):
+    result = start({"CUDA_VISIBLE_DEVICES": 3}, cpuset="0-4")
+    assert_on(seen(result), 1, [0, 1, 2, 3, 4])
+    assert "code=few-cpus" in result.stderr
+
+
 def test_launcher_left_the_rank_on_the_other_node(start):
     result = start(LAST, before=["/usr/bin/taskset", "-c", "0-1"], cpuset="0-5,8")
     assert_on(seen(result), 1, [4, 5])
@@ -90,11 +97,10 @@ def test_nvidia_smi_alone_is_enough(start, standins):
     assert_on(seen(start({**LAST, "LD_LIBRARY_PATH": None, "PATH": standins.smi})), 1)
 
 
-@pytest.mark.parametrize("with_py_libnuma", [False, True])
-def test_no_libnuma(start, standins, with_py_libnuma):
+def test_no_libnuma(start):
     hide = "for library in /usr/lib/*/libnuma.so*; do mount --bind /dev/null $(realpath $library) 2>&- || true; done"
     gone = "; ! numactl --show 2>&- || exit 99"
-    result = start(LAST, setup=hide + gone, python=sys.executable if with_py_libnuma else standins.bare_python)
+    result = start(LAST, setup=hide + gone, python=sys.executable)
     assert_on(seen(result), 1)
 
 
@@ -118,11 +124,11 @@ def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
     ("options", "cpus", "policy"),
     [
         ({"memory": "preferred"}, NODE_CPUS[1], "prefer:1"),
-        ({"memory": "host"}, NODE_CPUS[1], "bind:0-1"),
+        ({"memory": "host"}, NODE_CPUS[1], "bind:0-1,3"),
         ({"memory": "none", "cpus": "socket"}, NODE_CPUS[1], "default"),
         ({"memory": "bind", "cpus": "none"}, list(range(12)), "bind:1"),
-        ({"cpus": "0/1/4/5-6"}, [5, 6], "bind:1"),
-        ({"numa_nodes": "1,1,1,0", "cpus": "core-complex"}, NODE_CPUS[0], "bind:0"),
+        ({"cpus": "0/1/4/5-6"}, [5, 6], "prefer-many:1"),
+        ({"numa_nodes": "1,1,1,0", "cpus": "core-complex"}, NODE_CPUS[0], "prefer-many:0"),
     ],
 )
 def test_options(start, options, cpus, policy):
@@ -132,10 +138,10 @@ def test_options(start, options, cpus, policy):
 
 
 @only_preamble
-def test_without_following_a_lone_task_that_sees_gpus_on_both_nodes_is_warned(start):
+def test_without_following_a_lone_task_that_sees_gpus_on_both_nodes_gets_both(start):
     result = start({"SLURM_LOCALID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x8)", "NEMO_NUMA_FOLLOW": "off"})
-    assert_on(seen(result), 0)
-    assert "code=one-rank-many-gpus" in result.stderr
+    assert seen(result)["cpus"] == NODE_CPUS[0] + NODE_CPUS[1]
+    assert "code=gpu-guessed" in result.stderr
 
 
 @only_preamble
@@ -147,7 +153,8 @@ def test_stated_node_for_a_gpu_without_one(start):
 @only_preamble
 def test_gpu_that_reports_its_own_memory_node_goes_by_local_cpus(start):
     setup = f"echo 3 >three; mount --bind three /sys/bus/pci/devices/{GPUS[3]}/numa_node"
-    assert_on(seen(start(LAST, setup=setup)), 1)
+    report = seen(start(LAST, setup=setup))
+    assert (report["cpus"], report["policy"], report["pages_on"]) == (NODE_CPUS[1], "bind:0-1", [1])
 
 
 @only_preamble

@@ -60,7 +60,7 @@ def test_memory_bind_where_it_is_forbidden(start, standins):
 
 def test_driver_that_hangs(start, standins):
     env = {**LAST, "FAKE_NVML": "hang", "FAKE_SMI": "hang", "PATH": standins.smi, "NEMO_NUMA_DRIVER_TIMEOUT": 0.5}
-    assert_refused(start(env), "driver-timeout", "NVML timed out", "nvidia-smi timed out")
+    assert_refused(start(env), "driver-timeout", "pynvml timed out", "nvidia-smi timed out")
 
 
 @only_preamble

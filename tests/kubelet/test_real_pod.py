@@ -11,7 +11,7 @@ from tests.kubelet.support.pods import pod_spec
 from tests.support.guest import NODE_CPUS
 from tests.support.standins import WHERE, log_fields, torchrun_env, write_preamble
 
-BOUND = {"cpuset": "0-11", "cpus": NODE_CPUS[0], "policy": "bind:0", "pages_on": [0]}
+BOUND = {"cpuset": "0-11", "cpus": NODE_CPUS[0], "policy": "prefer-many:0", "pages_on": [0]}
 
 
 def training_pod(folder):

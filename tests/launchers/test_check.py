@@ -1,6 +1,5 @@
 """`check`'s table, and its trials' lives."""
 
-import ctypes
 import json
 import os
 import signal
@@ -20,7 +19,7 @@ CHECK = [sys.executable, "-m", "nemo_numa.check"]
 
 
 def test_table_shows_the_room_and_all_of_a_ranks_gpus(tmp_path, standins):
-    command = [*sandbox(tmp_path, nodes=1), *CHECK, "--gpus-per-rank", "2"]
+    command = [*sandbox(tmp_path, nodes=1), *CHECK, "--gpus-per-rank", "2", "--memory", "bind"]
     result = subprocess.run(command, env={**os.environ, **standins.driver(GPUS)}, capture_output=True, text=True)
     assert [line.split() for line in result.stdout.splitlines()[:3]] == [
         ["Rank", "GPU", "Node", "CPUs", "Memory", "NICs", "Room", "Result"],
@@ -31,9 +30,10 @@ def test_table_shows_the_room_and_all_of_a_ranks_gpus(tmp_path, standins):
 
 @pytest.fixture
 def stuck_trials(tmp_path):
-    """The variables under which a trial hangs as it imports ctypes, to set its memory policy."""
-    real = f"__file__ = {ctypes.__file__!r}; __path__ = {ctypes.__path__!r}; exec(open(__file__).read())"
-    (tmp_path / "ctypes.py").write_text(f"import os, time\nif 'RANK' in os.environ: time.sleep(300)\n{real}")
+    """The variables under which a trial hangs as it imports py-libnuma, to set its memory policy."""
+    (tmp_path / "numa").mkdir()
+    (tmp_path / "numa/schedule.py").touch()
+    (tmp_path / "numa/__init__.py").write_text("import time; time.sleep(300)")
     return {**os.environ, "PYTHONPATH": str(tmp_path), "NEMO_NUMA_NODES": "0,0"}
 
 
@@ -67,7 +67,7 @@ def check_json(tmp_path, standins, *flags, before=(), **variables):
 def test_ranks_that_share_gpus_and_other_binders(tmp_path, standins):
     interleave = "import os, sys; from ctypes import *; CDLL('libnuma.so.1').set_mempolicy(3, byref(c_ulong(1)), 64)"
     like_numactl = [sys.executable, "-c", f"{interleave}; os.execv(sys.argv[1], sys.argv[1:])"]
-    flags = ["--ranks-per-gpu", "2", "--ranks", "3"]
+    flags = ["--ranks-per-gpu", "2", "--ranks", "3", "--memory", "host"]
     result = check_json(tmp_path, standins, *flags, before=like_numactl, ACCELERATE_CPU_AFFINITY="1")
     assert [rank["gpu_pci"] for rank in result["ranks"]] == [GPUS[0], GPUS[0], GPUS[1]]
     by_variable, by_policy = (each["cause"] for each in result["findings"] if each["code"] == "two-binders")
@@ -76,7 +76,9 @@ def test_ranks_that_share_gpus_and_other_binders(tmp_path, standins):
 
 def test_trials_take_a_real_ranks_route_to_the_driver(tmp_path, standins):
     (tmp_path / "pynvml.py").write_text("import os; os._exit(9)")
-    result = check_json(tmp_path, standins, "--ranks", "1", PYTHONPATH=str(tmp_path))
+    result = check_json(
+        tmp_path, standins, "--ranks", "1", PYTHONPATH=str(tmp_path), PATH=f"{standins.smi}:{os.defpath}"
+    )
     assert [(rank["gpu_pci"], rank["status"]) for rank in result["ranks"]] == [(GPUS[0], "bound")]
 
 

@@ -1,6 +1,5 @@
 """Comparing what a program sees with and without the binding."""
 
-
 # The variables that a wrapped job may gain, besides an entry at the start of PYTHONPATH.
 OUR_VARIABLES = ("NEMO_NUMA_BOUND", "NEMO_NUMA_HANDOFF", "NEMO_NUMA_PLACEMENT", "TLLM_NUMA_AWARE_WORKER_AFFINITY")
 

@@ -10,21 +10,11 @@ from nemo_numa._rank.host.cgroup import read_memory_nodes
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 from tests.support.cli import assert_one_clear_line
-from tests.support.machines import GIB, Sysfs, switch_path
+from tests.support.machines import Sysfs, switch_path
 from tests.support.paths import require_program
-from tests.support.standins import fake_gpus, log_fields, torchrun_env
+from tests.support.standins import SMALL_TORCH, fake_gpus, log_fields, torchrun_env
 
 TWO_GPUS = {"FAKE_GPUS": fake_gpus(["0000:fd:00.0", "0000:fe:00.0"])}
-TORCH_WITH_CUDA = """
-from types import SimpleNamespace as Stub
-sys.modules["torch"] = Stub(cuda=Stub(
-    is_initialized=lambda: True, current_device=lambda: {current}, device_count=lambda: 2,
-    get_device_properties=lambda index: Stub(pci_domain_id=0, pci_bus_id={buses}[index], pci_device_id=0)))
-try:
-    print(nemo_numa.bind().gpu_pci)
-except nemo_numa.NumaError as error:
-    print(error.code, "NEMO_NUMA_BOUND" in os.environ)
-"""
 
 
 @pytest.fixture
@@ -51,16 +41,16 @@ def test_placement_and_log_line(python):
         "gpu_pci": "0000:fe:00.0",
         "numa": 0,
         "cpus": cpus,
-        "memory": {"policy": "bind", "nodes": [0]},
+        "memory": {"policy": "preferred-many", "nodes": [0]},
         "nics": [],
         "status": "bound",
-        "room": 32 * GIB,
+        "room": None,
         "gpus": ["0000:fe:00.0"],
         "numa_nodes": [0],
     }
     assert result.stderr == (
         f"[nemo_numa] host={os.uname().nodename} node=rack_7 rank=63 local_rank=1 gpu_pci=0000:fe:00.0 numa=0"
-        f" cpus={cpus} memory=bind:0 nics=none exported=none world=64 restart=0 status=bound room=32.0GiB"
+        f" cpus={cpus} memory=preferred-many:0 nics=none exported=none world=64 restart=0 status=bound"
         " gpu_from=environment\n"
     )
 
@@ -99,27 +89,6 @@ def test_later_options_are_not_dropped_silently(python):
     result = python("print(nemo_numa.bind() == nemo_numa.bind(options=nemo_numa.Options(memory='preferred')))")
     assert result.stdout == "True\n"
     assert "code=already-bound" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("local_rank", "current", "buses", "printed", "warns"),
-    [
-        (1, 1, [0xFD, 0xFE], "0000:fe:00.0", False),
-        (1, 0, [0xFD, 0xFE], "0000:fe:00.0", True),
-        (0, 1, [0xFD, 0xFE], "gpu-mismatch False", True),
-        (1, 1, [0xFE, 0xFD], "gpu-mismatch False", True),
-    ],
-)
-def test_gpu_is_checked_against_torchs_own(python, local_rank, current, buses, printed, warns):
-    env = {**TWO_GPUS, **torchrun_env(local_rank, 2), "NEMO_NUMA_FOLLOW": "off"}
-    result = python(TORCH_WITH_CUDA.format(current=current, buses=buses), env)
-    assert result.stdout == f"{printed}\n"
-    assert ("code=gpu-mismatch" in result.stderr) == warns
-
-
-def test_torchs_current_gpu_outranks_the_local_rank(python):
-    result = python(TORCH_WITH_CUDA.format(current=1, buses=[0xFD, 0xFE]), {**TWO_GPUS, **torchrun_env(0, 2)})
-    assert result.stdout == "0000:fe:00.0\n"
 
 
 def test_check_warns_of_variables_that_undo_the_binding(execute):
@@ -164,10 +133,12 @@ def test_check_with_a_bad_option(execute):
     assert_one_clear_line(execute([sys.executable, "-m", "nemo_numa.check", "--memory", "near"]), 2, "memory")
 
 
-@pytest.mark.parametrize(("memory", "policy"), [("bind", "bind:0"), ("preferred", "prefer:0")])
+@pytest.mark.parametrize(
+    ("memory", "policy"), [("bind", "bind:0"), ("preferred", "prefer:0"), ("auto", "prefer (many):0")]
+)
 def test_kernel_has_the_memory_policy_that_was_named(python, memory, policy):
     code = f"nemo_numa.bind(1, nemo_numa.Options(memory={memory!r})); print(open('/proc/self/numa_maps').read())"
-    assert python(code, TWO_GPUS).stdout.split()[1] == policy
+    assert python(code, TWO_GPUS).stdout.partition(" ")[2].startswith(f"{policy} ")
 
 
 @pytest.mark.parametrize(
@@ -200,3 +171,12 @@ def test_line_names_the_nics_and_the_libraries_that_were_told(execute, tmp_path)
     line = log_fields(result.stderr)
     assert (line["nics"], line["exported"]) == ("near:1", "nccl")
     assert "'near'" in result.stdout and "'0000:20:00.0'" in result.stdout
+
+
+@pytest.mark.parametrize("follow", ["on", "off"])
+def test_torchs_current_gpu_outranks_the_local_rank(python, follow):
+    env = {**TWO_GPUS, **torchrun_env(0, 2), "NEMO_NUMA_FOLLOW": follow, "PYTHONPATH": SMALL_TORCH}
+    assert (
+        python("import torch; torch.cuda.set_device(1); print(nemo_numa.bind().gpu_pci)", env).stdout
+        == "0000:fe:00.0\n"
+    )

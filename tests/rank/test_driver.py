@@ -1,4 +1,4 @@
-"""The three ways to ask the driver agree, and CUDA_VISIBLE_DEVICES is read as CUDA reads it."""
+"""The two ways to ask the driver agree, and CUDA_VISIBLE_DEVICES is read as CUDA reads it."""
 
 import ast
 import subprocess
@@ -8,12 +8,20 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from nemo_numa._rank.gpus import nvml as driver
 from nemo_numa._rank.gpus.nvidia import visible_indices
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.machine import Gpu, Location
 from nemo_numa._rank.pci import normalize_address
-from tests.support.standins import assert_refused, fake_gpus, log_fields, torchrun_env, uuid_of, warning_codes
+from tests.support.image import Image
+from tests.support.standins import (
+    assert_refused,
+    fake_gpus,
+    log_fields,
+    torchrun_env,
+    uuid_of,
+    warning_codes,
+    write_preamble,
+)
 
 ADDRESSES = ["0018:01:00.0", "0000:c1:00.0", "10000:01:00.0"]
 LISTED = [(ADDRESSES[index], "H100", (uuid_of(index),)) for index in (1, 0, 2)]
@@ -22,37 +30,39 @@ RUN_TRUE = [sys.executable, "-m", "nemo_numa.run", "true"]
 
 @pytest.fixture
 def query(execute):
-    def query(env, with_mig=False, first="pass"):
-        imports = "import sys; from nemo_numa._rank.gpus.nvml import query_gpus"
-        gpus = f"[(gpu.location.address, gpu.model, gpu.ids) for gpu in query_gpus(3, {with_mig})]"
-        code = f"{first}; {imports}; print(({gpus}, 'pynvml' in sys.modules))"
-        result = execute([sys.executable, "-c", code], {"FAKE_GPUS": fake_gpus(ADDRESSES), **env})
+    def query(env):
+        imports = "import os, sys; from nemo_numa._rank.gpus.nvml import query_gpus"
+        gpus = "[(gpu.location.address, gpu.model, gpu.ids) for gpu in query_gpus(int(sys.argv[1]))]"
+        traces = "'libnvidia' in open('/proc/self/maps').read(), open('/proc/thread-self/children').read()"
+        timeout = "3" if env.get("FAKE_NVML") == "hang" else "100"
+        command = [sys.executable, "-c", f"{imports}; print(({gpus}, {traces}))", timeout]
+        result = execute(command, {"FAKE_GPUS": fake_gpus(ADDRESSES), **env})
         assert result.returncode == 0, result.stderr
-        return ast.literal_eval(result.stdout)
+        found, *left_behind = ast.literal_eval(result.stdout)
+        assert left_behind == [False, ""]
+        return found
 
     return query
 
 
-def test_library_pynvml_and_nvidia_smi_agree(query, standins):
-    assert query({}) == (LISTED, False)
-    assert query({}, with_mig=True) == (LISTED, True)
-    without_ctypes_route = "from nemo_numa._rank.gpus import nvml; nvml._query_library = lambda: 1 / 0"
-    assert query({}, first=without_ctypes_route) == (LISTED, True)
-    assert query({"FAKE_NVML": "fail", "FAKE_SMI": "inforom", "PATH": standins.smi})[0] == LISTED
-    assert query({"FAKE_NVML": "fail", "PATH": standins.smi})[0] == LISTED
-    assert query({"FAKE_NVML": "hang", "PATH": standins.smi})[0] == LISTED
+@pytest.mark.parametrize("nvml", [None, "fail", "hang", "crash"])
+def test_pynvml_and_nvidia_smi_agree_and_leave_nothing_in_the_process(query, standins, nvml):
+    assert query({"FAKE_NVML": nvml, "PATH": standins.smi if nvml else "/nowhere"}) == LISTED
 
 
-def test_our_idea_of_the_pci_structure_is_pynvmls():
-    import pynvml
-
-    assert pynvml.nvmlPciInfo_t.busId.offset == driver._BUS_ID_OFFSET
+def test_nvidia_smi_that_warns_of_its_inforom_still_counts(query, standins):
+    assert query({"FAKE_NVML": "fail", "FAKE_SMI": "inforom", "PATH": standins.smi}) == LISTED
 
 
 def test_gpus_that_a_cgroup_denies_are_not_counted(query):
-    env = {"FAKE_GPUS": fake_gpus(ADDRESSES, ["H100", "denied", "H100"])}
-    assert query(env) == (LISTED[1:], False)
-    assert query(env, with_mig=True) == (LISTED[1:], True)
+    assert query({"FAKE_GPUS": fake_gpus(ADDRESSES, ["H100", "denied", "H100"])}) == LISTED[1:]
+
+
+def test_carried_rank_in_an_image_without_pynvml_uses_nvidia_smi_or_says_what_it_lacks(execute, standins, tmp_path):
+    command = [Image(tmp_path / "image").bin / "python", write_preamble(tmp_path / "task.sh", ["-c", "pass"])]
+    env = {"PYTHONPATH": None, "NEMO_NUMA_CPUS": "none", "NEMO_NUMA_MEMORY": "none"}
+    assert log_fields(execute(command, {**env, "PATH": standins.smi}).stderr)["gpu_pci"] == "0000:fe:00.0"
+    assert "nvidia-smi or the package nvidia-ml-py" in execute(command, {**env, "PATH": "/nowhere"}).stderr
 
 
 @pytest.mark.parametrize("command", [["run", "true"], ["check"], ["capture", "-"]])
@@ -140,8 +150,10 @@ def test_mig_on_another_gpu_puts_the_numbering_in_doubt(execute, standins, sourc
     assert warning_codes(execute(RUN_TRUE, env).stderr) == codes
 
 
-def test_lost_gpu_is_named_and_stops_its_own_rank(execute):
-    env = {"FAKE_GPUS": fake_gpus(sorted(ADDRESSES), ["H100", "H100", "lost"])}
+@pytest.mark.parametrize("answer", ["lost", "unknown"])
+def test_lost_gpu_is_named_and_stops_only_its_own_rank(execute, answer):
+    env = {"FAKE_GPUS": fake_gpus(sorted(ADDRESSES), ["H100", "H100", answer])}
     env |= {"NEMO_NUMA_CPUS": "none", "NEMO_NUMA_MEMORY": "none"}
-    assert "code=gpu-lost the driver has lost GPU 2" in execute(RUN_TRUE, {**env, **torchrun_env(0, 3)}).stderr
+    other_rank = execute(RUN_TRUE, {**env, **torchrun_env(0, 3)})
+    assert other_rank.returncode == 0 and "code=gpu-lost the driver has lost GPU 2" in other_rank.stderr
     assert_refused(execute(RUN_TRUE, {**env, **torchrun_env(2, 3)}), "gpu-lost")

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import re
 
 import pytest
@@ -6,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_numa import NumaError, Options
-from nemo_numa._carry.payload import option_flags
 from nemo_numa._rank import options
 from nemo_numa._rank.bind.record import parse_record
-from nemo_numa._rank.inheritance import Inheritance
+from nemo_numa._rank.handoff import Handoff
 from nemo_numa._rank.public import option_texts
-from nemo_numa._rank.start.arguments import RunArguments
+from nemo_numa._rank.start.arguments import parse_arguments
+from nemo_numa._submit.preamble import option_flags
 from tests.support.paths import ROOT
 
 
@@ -67,7 +68,7 @@ def test_invalid_values(values):
 def test_any_text_reaches_the_rank_intact_and_is_read_or_refused(values):
     flags = option_flags({}, values)
     assert all(set(flag) <= set("%=:,/._-") | {char for char in flag if char.isalnum()} for flag in flags)
-    assert RunArguments([*flags, "--", "true"]).submitted == values
+    assert parse_arguments([*flags, "--", "true"]).submitted == values
     try:
         assert isinstance(options.resolve(values, {}), options.Settings)
     except NumaError as error:
@@ -99,7 +100,8 @@ def test_python_values_as_text(chosen, texts):
     assert option_texts(chosen) == texts
 
 
-def test_what_a_wrapper_hands_down_reads_back():
-    handed = Inheritance({"numa_nodes": "0000:18:00.0=0", "cpus": "exclusive"}, {"memory": "host"})
-    handed.no_rank, handed.seen = "slurm/0/0", "123"
-    assert vars(Inheritance.read({"NEMO_NUMA_FOLLOWING": str(handed)})) == vars(handed)
+def test_what_a_wrapper_hands_down_reads_back(monkeypatch):
+    monkeypatch.setenv("NEMO_NUMA_HANDOFF", "")
+    handed = Handoff({"numa_nodes": "0000:18:00.0=0", "cpus": "exclusive"}, {"memory": "host"}, "slurm/0/0")
+    handed.export()
+    assert Handoff.read(os.environ) == handed

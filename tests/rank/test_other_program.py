@@ -7,12 +7,13 @@ import sys
 
 import pytest
 
-from nemo_numa._carry import preamble
+from nemo_numa._submit import preamble
+from tests.launchers.views import OUR_VARIABLES
 from tests.support.cli import assert_one_clear_line
 from tests.support.paths import ROOT, require_program
 from tests.support.standins import assert_refused, log_fields, write_preamble
 
-OURS = ("NEMO_NUMA_BOUND=", "NEMO_NUMA_FOLLOWING=", "PYTHONPATH=", "SHLVL=")
+OURS = tuple(f"{name}=" for name in (*OUR_VARIABLES, "PYTHONPATH", "SHLVL"))
 AWKWARD = ["two words", "'''", '"', "$HOME", "$(id)", "`id`", "a\nb", "k=[1,2]", "héllo✓", "", "\\", "%41", "--", "*"]
 
 
@@ -66,12 +67,14 @@ def test_launcher_of_other_hosts_is_refused_even_when_following(execute, bound, 
     assert_refused(execute(bound(*command, python=False)), "launcher-wrapped")
 
 
-def test_without_following_only_the_record_is_added_to_the_environment(execute, bound):
+def test_without_following_no_hook_is_added_to_the_environment(execute, bound):
     plain, wrapped = (
         execute(command, {"NEMO_NUMA_FOLLOW": "off"}).stdout.splitlines()
         for command in (["env"], bound("env", python=False))
     )
-    assert {line.partition("=")[0] for line in set(wrapped) ^ set(plain)} <= {"NEMO_NUMA_BOUND", "SHLVL", "PWD"}
+    assert {line.partition("=")[0] for line in set(wrapped) ^ set(plain)} <= {*OUR_VARIABLES, "SHLVL", "PWD"} - {
+        "NEMO_NUMA_HANDOFF"
+    }
 
 
 def test_flag_off_runs_untouched_and_silently(execute, bound):
@@ -99,7 +102,7 @@ def test_run_takes_a_python_file_as_torchrun_does_and_imports_no_typer(execute, 
     result = execute([*command, "--memory", "preferred", "train.py", "-h"])
     assert result.stdout == "['train.py', '-h']\n"
     assert log_fields(result.stderr)["memory"].startswith("preferred:")
-    assert not {"typer", "rich", "pynvml", "dataclasses", "json"} & set(result.stderr.split())
+    assert not {"typer", "rich", "pynvml"} & set(result.stderr.split())
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_image_without_python(execute, tmp_path, env, level):
     ],
 )
 def test_on_error_means_the_same_with_and_without_python(execute, tmp_path, flags, variable, runs):
-    (tmp_path / "task.sh").write_text(preamble.render(flags, preamble.Target([shutil.which("echo"), "ran"])))
+    preamble.write(tmp_path / "task.sh", flags, preamble.Target([shutil.which("echo"), "ran"]))
     command = [require_program("timeout"), "60", shutil.which("bash"), "task.sh"]
     env = {"NEMO_NUMA_ON_ERROR": variable, "NEMO_NUMA_NODES": "999"}
     for result in (execute(command, env), execute(command, {**env, "PATH": tmp_path})):

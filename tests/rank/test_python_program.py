@@ -9,7 +9,7 @@ import pytest
 
 PROGRAM = """
 import sys
-modules = sorted(set(sys.modules) - {"runpy"})
+modules = sorted(sys.modules)
 import atexit, gc, multiprocessing, os, pickle, signal, threading
 
 class Model:
@@ -25,7 +25,7 @@ def typed(number: int): ...
 if __name__ == "__main__":
     print(__file__, __spec__ and __spec__.name, __package__, __doc__, type(__loader__).__name__, sorted(globals()))
     print(sys.argv, sys.orig_argv, sys.path, len(finders), typed.__annotations__)
-    print([name for name in modules if "numa" in name or "ctypes" in name or "nvml" in name])
+    print([name for name in modules if name.partition(".")[0] in ("numa", "pynvml")])
     print(signal.getsignal(signal.SIGINT), threading.current_thread().name, os.getppid(), gc.isenabled())
     for method in ("fork", "spawn", "forkserver"):
         with multiprocessing.get_context(method).Pool(1) as pool:
@@ -81,10 +81,15 @@ def test_forms_that_need_a_new_interpreter(execute, bound, tmp_path, words):
 
 
 def test_users_modules_neither_hijack_ours_nor_lose_to_them(execute, bound, tmp_path):
-    for name in ("ctypes", "struct", "numa", "pynvml"):
+    for name in ("ctypes", "struct", "json", "dataclasses", "numa", "pynvml"):
         (tmp_path / f"{name}.py").write_text(f"print('my {name}')")
-    (tmp_path / "train.py").write_text("print('start'); import ctypes, struct, numa, pynvml")
-    assert assert_alike(execute, bound, "train.py").stdout.count("my ") == 4
+    (tmp_path / "train.py").write_text("print('start'); import ctypes, struct, json, dataclasses, numa, pynvml")
+    assert assert_alike(execute, bound, "train.py").stdout.count("my ") == 6
+
+
+def test_ps_shows_the_scripts_name(execute, bound, tmp_path):
+    (tmp_path / "my_training.py").write_text("print(open('/proc/self/cmdline').read().split(chr(0))[-3:-1])")
+    assert execute([*bound("my_training.py"), "--lr=3"]).stdout == "['my_training.py', '--lr=3']\n"
 
 
 def test_program_is_the_process_that_was_started_and_gets_sigterm(bound, tmp_path):

@@ -22,7 +22,8 @@ TWO_RANKS = "--nproc-per-node 2 --master-addr 127.0.0.1"
 SEVERAL_RANKS = {"least_gpus": 2, "listens": True}
 
 PROGRAMS = {
-    "plain-torch": Program("python plain_torch.py", packages=("torch", "threadpoolctl", "cuda.bindings")),
+    "plain-torch": Program("python plain_torch.py", packages=("torch", "threadpoolctl")),
+    "allocators": Program("python allocators.py"),
     "exports-a-rank": Program("python exports_a_rank.py", exit_status=3),
     "spawned-ddp": Program("python spawned_ddp.py", listens=True),
     "torchrun-ddp-and-fsdp": Program(

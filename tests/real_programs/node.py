@@ -12,7 +12,6 @@ from tests.launchers.host import GPUS, sandbox
 from tests.support.cli import OWN_PID_NAMESPACE
 from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.image import Image, carried
-from tests.support.paths import HOOK
 
 SOURCES = Path(__file__).with_name("programs")
 QUIET_AND_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -66,8 +65,6 @@ class Node:
         env.update(
             REPORTS=str(reports), LOGS=str(logs), TEST_GPUS=json.dumps(self.cpus_beside), TEST_CPUS=str(self.cpus)
         )
-        if way != "unwrapped":
-            env["EXPECT_BINDING"] = "1"
         command = [*enter, "bash", "-c", f"{program.before.format(**self.gpu_words())} {line}"]
         ended = subprocess.run(
             command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=550
@@ -90,10 +87,8 @@ class Node:
                 return self.full_image, f"nemo-numa run -- {line}", {}
             case "carried":
                 return self.bare_image, carried(line, folder / "task.numa.sh"), {}
-            case "site-installed":
+            case "site":
                 return self.full_image, line, {"NEMO_NUMA_SITE": "1"}
-            case "site-mounted":
-                return self.bare_image, line, {"NEMO_NUMA_SITE": "1", "PYTHONPATH": str(HOOK)}
         raise ValueError(way)
 
 

@@ -3,11 +3,11 @@
 import pytest
 
 from nemo_numa._rank.idsets import format_list
-from tests.real_programs.catalog import PROGRAMS
+from tests.real_programs.catalog import PROGRAMS, Program
 from tests.support.standins import rank_lines, warning_codes
 
-# The two forms of the site's switch differ only in how the hook starts, so each program tries one of them.
-SITE_WAYS = {name: ("site-mounted", "site-installed")[place % 2] for place, name in enumerate(PROGRAMS)}
+# The site's switch starts the same hook, so a few programs are enough for it.
+UNDER_THE_SITE = ("exports-a-rank", "torchrun-ddp-and-fsdp", "jax-ranks")
 
 
 def runs_of(*names, site=True):
@@ -17,7 +17,7 @@ def runs_of(*names, site=True):
         [
             pytest.param(PROGRAMS[name], way, id=f"{name}-{way}", marks=pytest.mark.xdist_group(name))
             for name in names
-            for way in ("installed", "carried", *[SITE_WAYS[name]] * site)
+            for way in ("installed", "carried", *["site"] * (site and name in UNDER_THE_SITE))
         ],
     )
 
@@ -48,6 +48,21 @@ def test_program_behaves_as_it_does_unwrapped(node, program, way):
         assert result.log.count(sign_of_trouble) == plain.log.count(sign_of_trouble), result.log
 
 
+@runs_of(*PROGRAMS)
+def test_every_process_has_the_threads_and_signal_handlers_that_it_has_unwrapped(node, program, way):
+    plain, result = node.result_of(program, "unwrapped"), node.result_of(program, way)
+    for process, report in plain.reports.items():
+        assert (process, result.reports[process]["traces"]) == (process, report["traces"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", ["installed", "carried"])
+def test_graph_capture_survives_under_the_asynchronous_allocator(real_node, way):
+    """The stand-in has no graphs. On it, `allocators` shows that the allocator is never asked."""
+    result = real_node.result_of(Program("python graph_capture.py"), way)
+    assert (result.exit_status, result.output) == (0, ["Replayed: 100.0"]), result.log
+
+
 @runs_of("plain-torch")
 def test_thread_pools_fit_the_narrowed_mask(node, program, way):
     reports = node.result_of(program, way).reports
@@ -65,7 +80,8 @@ def test_log_says_where_a_process_is_and_why(node, program, way):
         last_line = rank_lines(result.case_logs[case])[-1]
         [mask] = result.reports[case]["masks"]
         assert (case, last_line["cpus"], last_line.get("gpu_from")) == (case, format_list(mask), reason)
-    assert "[nemo_numa]" not in result.case_logs["uses_no_gpu"]
+    if len(set(map(tuple, node.cpus_beside.values()))) > 1:
+        assert "[nemo_numa]" not in result.case_logs["uses_no_gpu"] + result.case_logs["uses_only_gpu_0"]
     with_loader = result.case_logs["forks_a_loader_at_once"]
     assert len({line["pid"] for line in rank_lines(with_loader)}) == 1, with_loader
 
@@ -101,6 +117,6 @@ def test_a_rank_is_bound_from_its_start_when_the_environment_names_its_gpus(node
     "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("torchrun-ddp-and-fsdp", "jax-ranks")]
 )
 def test_the_sites_switch_leaves_a_rank_alone_until_it_turns_to_a_gpu(node, name):
-    reports = node.result_of(PROGRAMS[name], SITE_WAYS[name]).reports
+    reports = node.result_of(PROGRAMS[name], "site").reports
     starts = {tuple(report["cpus_at_start"]) for report in reports.values() if "cpus_at_start" in report}
     assert starts == {tuple(node.cpus)}

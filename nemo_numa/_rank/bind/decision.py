@@ -174,12 +174,12 @@ def wanted_move(state: State, event: Event) -> Move | None:
     # Rank 3 of 4 may also load a checkpoint onto GPU 0. GPU 0 has its own rank, so rank 3 belongs beside GPU 3.
     if not (evidence.used or evidence.ever_selected).isdisjoint(role.own_gpus):
         return Move(role.own_gpus, source)
+    if source == SELECTED and named and placed and state.moves >= _MOST_MOVES:
+        return Move(_whole_groups(named.union(placed.gpus or ()), role), source, warning="several-gpus")
     # Every program touches GPU 0 first, and a lone one may go on to spread its model over all the GPUs.
     is_lone = evidence.group_size <= role.lone_group_size
     if named == {0} and is_lone and role.sees_several_nodes and not (placed and placed.gpus == (0,)):
         return _to_all_gpus(role) if placed else None
-    if source == SELECTED and named and placed and state.moves >= _MOST_MOVES:
-        return Move(_whole_groups(named.union(placed.gpus or ()), role), source, warning="several-gpus")
     if named:
         return Move(_whole_groups(named, role), source)
 

@@ -65,7 +65,7 @@ class ThreadPools:
             _resize(pool, torch.get_num_threads(), size, torch._C.set_num_threads)
 
     def _fit_others(self, before: int, cpus: int) -> None:
-        threadpoolctl = _threadpoolctl()
+        threadpoolctl = load_threadpoolctl()
         for library in threadpoolctl.ThreadpoolController().lib_controllers if threadpoolctl else ():
             kind = library.internal_api
             is_sized_with_torch = kind in ("openmp", "mkl") and ("torch" in self._pools or _user_sized_torch())
@@ -104,7 +104,7 @@ def _user_sized_torch() -> bool:
 
 
 @functools.cache
-def _threadpoolctl() -> ModuleType | None:
+def load_threadpoolctl() -> ModuleType | None:
     """The image's threadpoolctl, if it is safe to call.
 
     Importing it sets a variable. So we load a copy under a name of our own and undo that, and the program's own import

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any
 
-from ..bind import libnuma
+from ..bind import libnuma, pools
 from ..bind.decision import Kind
 from ..errors import Notice
 from ..gpus import thread_variables
@@ -31,12 +31,13 @@ def runtime_imported(name: str) -> None:
     module = sys.modules[name]
     if name == TORCH and not torch_hooks.is_gpu_build(module):
         return
-    libnuma.py_libnuma()
     os.environ.update(thread_variables(os.environ))  # ROCm reads its variable before we can know the process's GPU.
     if name == TORCH:
         missing = torch_hooks.hook_torch(module)
     else:
         missing = [] if after_each_call(module, "_init_backend", _jax_opened_backend) else ["_init_backend"]
+    libnuma.py_libnuma()
+    pools.load_threadpoolctl()
     if missing:
         cause = f"this {name.partition('.')[0]} lacks {' and '.join(missing)}, so its choice of a GPU may go unnoticed"
         notice = Notice("hook-missing", cause, "call nemo_numa.bind(device=N) first, or upgrade nemo_numa")

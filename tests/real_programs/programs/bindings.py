@@ -19,4 +19,4 @@ context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(gpu
 checked(driver.cuCtxSetCurrent(context))
 checked(driver.cuMemAlloc(1 << 20))
 say(name, "allocated")
-report(name, uses=[gpu])
+report(name, uses=[gpu], beside=[] if name == "alone" else None)  # Nothing tells a lone process's GPU.

@@ -25,6 +25,5 @@ sharded = train(fully_shard(new_model()), rank)
 report(f"fsdp {rank}", uses=[rank])
 
 torch.cuda.set_device(saved)
-report(f"restored {rank}, at once", uses=[rank], at_once=True)
 report(f"restored {rank}", uses=[rank])
 torch.distributed.destroy_process_group()

@@ -51,7 +51,7 @@ def accelerator():
     model, loader = accelerator.prepare(new_model(), new_loader())
     for batch in loader:
         accelerator.backward(model(batch).sum())
-    report("accelerator", uses=[FIRST])
+    report("accelerator", uses=[FIRST], beside=[])  # GPU 0 alone binds no lone process.
 
 
 run_side_by_side(spreads_a_model, puts_a_model_on_the_last_gpu, trainer, accelerator)

@@ -1,6 +1,8 @@
 """JAX with no launcher. It opens every GPU that it may see."""
 
 import os
+import sys
+import warnings
 
 import jax
 import numpy
@@ -12,6 +14,12 @@ def copy_to(devices):
 
 
 def only_imports():
+    """A second thread would make Python warn of the fork, and abort when a sub-interpreter is closed."""
+    warnings.simplefilter("error")
+    if os.fork() == 0:
+        os._exit(0)
+    os.wait()
+    say("Threads after importing JAX:", len(sys._current_frames()))
     report("only_imports", uses=[])
 
 

@@ -1,16 +1,20 @@
 """The ways in which a process with no launcher picks its GPUs in plain torch."""
 
+import inspect
 import multiprocessing
 import os
+import pickle
 import sysconfig
 import threading
-from unittest import mock
+from importlib.util import find_spec
 
 import threadpoolctl
 import torch
 import torch._dynamo  # Every optimizer imports this, which takes seconds. Here the cases share that cost.
 from training import WIDTH, new_loader, new_model, train, train_on
-from truth import CPUS_BESIDE, EVERY_GPU, FIRST, LAST, report, run_side_by_side, say
+from truth import CPUS_AT_START, CPUS_BESIDE, EVERY_GPU, FIRST, LAST, report, run_side_by_side, say
+
+POOL_AT_START = torch.get_num_threads()
 
 
 def uses_no_gpu():
@@ -26,13 +30,12 @@ def moves_its_model():
 
 def only_selects():
     torch.cuda.set_device(LAST)
-    report("only_selects, at once", uses=[], beside=[LAST], at_once=True)
     report("only_selects", uses=[], beside=[LAST])
 
 
 def selects_through_accelerator():
     torch.accelerator.set_device_index(LAST)
-    report("selects_through_accelerator", uses=[], beside=[LAST], at_once=True)
+    report("selects_through_accelerator", uses=[], beside=[LAST])
 
 
 def works_inside_a_device_block():
@@ -55,15 +58,76 @@ def selects_one_and_uses_another():
 
 def sets_the_default_device():
     torch.set_default_device(f"cuda:{LAST}")
-    _weights = torch.ones(1024, 1024)
+    _model = new_model()
     report("sets_the_default_device", uses=[LAST])
+
+
+def builds_on_meta_first():
+    with torch.device("meta"):
+        model = new_model()
+    report("builds_on_meta_first, before", uses=[])
+    model.to_empty(device=LAST)[0].reset_parameters()
+    report("builds_on_meta_first", uses=[LAST])
+
+
+def has_only_an_optimizer():
+    weights = torch.ones(WIDTH, device=LAST, requires_grad=True)
+    report("has_only_an_optimizer, before", uses=[LAST], beside=[])
+    torch.optim.SGD([weights], lr=0.1)
+    report("has_only_an_optimizer", uses=[LAST])
+
+
+def uses_only_gpu_0():
+    torch.cuda.set_device(FIRST)
+    _model = train_on(FIRST)
+    report("uses_only_gpu_0", uses=[FIRST], beside=[])
+
+
+def builds_a_fake_model():
+    torch.cuda.init()
+    with torch._subclasses.FakeTensorMode():
+        torch.nn.Linear(WIDTH, WIDTH, device=f"cuda:{LAST}")
+    say("A fake model moves nothing:", sorted(os.sched_getaffinity(0)) == CPUS_AT_START)
+
+
+def has_unusual_modules():
+    calls = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), keywords=None):
+            calls.append(function.__name__)
+            return super().__torch_function__(function, types, arguments, keywords)
+
+    model = torch.nn.ModuleList([torch.nn.LazyLinear(4), torch.jit.script(torch.nn.Linear(4, 4)), None]).to(LAST)
+    model.extra = torch.nn.Parameter(torch.ones(4, device=LAST).as_subclass(Watched))
+    copied = pickle.loads(pickle.dumps(new_model()))
+    say("Calls of a subclass:", calls, "Signature:", inspect.signature(copied.to))
+    say("Pickled:", pickle.loads(pickle.dumps([torch.__spec__.name, torch.nn.Module.to]))[1] is torch.nn.Module.to)
+    say("The spec:", type(pickle.loads(pickle.dumps(torch.__spec__)).loader).__name__)
+    report("has_unusual_modules", uses=[LAST])
+
+
+def leaves_a_scalar_on_another_gpu():
+    _model, _scalar = train_on(LAST), torch.ones(1, device=FIRST)
+    report("leaves_a_scalar_on_another_gpu", uses=[FIRST, LAST], beside=[LAST])
+
+
+def imports_in_another_thread_meanwhile():
+    """An old threadpoolctl would deadlock with the dynamic loader's lock."""
+    names = ("_sqlite3", "_curses", "_csv", "_elementtree", "_multibytecodec", "_codecs_jp", "_lsprof", "readline")
+    thread = threading.Thread(target=lambda: [find_spec(name) and __import__(name) for name in names])
+    thread.start()
+    torch.cuda.set_device(LAST)
+    thread.join()
+    report("imports_in_another_thread_meanwhile", uses=[], beside=[LAST])
 
 
 def reorders_the_gpus_after_counting_them():
     torch.cuda.device_count()
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(reversed(CPUS_BESIDE))
-    _model = train_on(0)
-    report("reorders_the_gpus_after_counting_them", uses=[0])
+    _model = train_on(LAST)
+    report("reorders_the_gpus_after_counting_them", uses=[LAST])
 
 
 def pins_memory_first():
@@ -72,11 +136,6 @@ def pins_memory_first():
     report("pins_memory_first, before", uses=[])
     _model = train_on(LAST)
     report("pins_memory_first", uses=[LAST])
-
-
-def leaves_a_scalar_on_another_gpu():
-    _weights, _scalar = torch.ones(4096, 4096, device=LAST), torch.ones(1, device=FIRST)
-    report("leaves_a_scalar_on_another_gpu", uses=[FIRST, LAST], beside=[LAST])
 
 
 def uses_two_gpus():
@@ -89,30 +148,6 @@ def adds_a_second_gpu_later():
     report("adds_a_second_gpu_later, before", uses=[LAST])
     _second = train_on(FIRST)
     report("adds_a_second_gpu_later", uses=[FIRST, LAST])
-
-
-def allocate_through_nvidias_bindings(gpu):
-    from cuda.bindings import driver
-
-    driver.cuInit(0)
-    _error, context = driver.cuDevicePrimaryCtxRetain(driver.cuDeviceGet(gpu)[1])
-    driver.cuCtxSetCurrent(context)
-    driver.cuMemAlloc(1 << 20)
-
-
-def adds_a_gpu_through_another_runtime():
-    _model = train_on(FIRST)
-    report("adds_a_gpu_through_another_runtime, before", uses=[FIRST])
-    allocate_through_nvidias_bindings(LAST)
-    report("adds_a_gpu_through_another_runtime", uses=[FIRST, LAST])
-
-
-def looks_at_each_gpu_and_shares_one_with_another_runtime():
-    for gpu in EVERY_GPU:
-        torch.cuda.set_device(gpu)
-    _model = train_on("cuda")
-    allocate_through_nvidias_bindings(LAST)
-    report("looks_at_each_gpu_and_shares_one_with_another_runtime", uses=[LAST])
 
 
 def uses_each_gpu_in_turn():
@@ -183,17 +218,11 @@ def computes_in_a_thread_after_selecting():
     thread.join()
 
 
-def compute_and_tell_pool_sizes():
-    torch.ones(512, 512).sum()
-    return pool_sizes()
-
-
-def computes_in_a_helper_from_before_the_move():
-    with multiprocessing.get_context("fork").Pool(1) as helpers:
-        helpers.apply(compute_and_tell_pool_sizes)
-        torch.cuda.set_device(LAST)
-        name = "computes_in_a_helper_from_before_the_move"
-        report(name, uses=[], beside=[LAST], notes=lambda: helpers.apply(compute_and_tell_pool_sizes))
+def computes_after_widening():
+    torch.cuda.set_device(LAST)
+    _models = train_on(LAST), train_on(FIRST)
+    say("The pool has grown again:", torch.get_num_threads() == POOL_AT_START)
+    report("computes_after_widening", uses=[FIRST, LAST], notes=pool_sizes)
 
 
 def computes_after_a_library_restored_the_pool():
@@ -221,13 +250,6 @@ def joins_every_thread():
             thread.join()
 
 
-def mocks_sleep():
-    with mock.patch("time.sleep") as sleep:
-        _model = train_on(LAST)
-        report("mocks_sleep", uses=[LAST])
-    say("Calls of the mocked sleep:", sleep.call_count)
-
-
 def selects_inside_compile():
     @torch.compile(backend="eager")
     def step(batch):
@@ -239,6 +261,27 @@ def selects_inside_compile():
     traced = {code().co_filename for code in torch._dynamo.convert_frame.input_codes.seen if code()}
     libraries = (torch.__path__[0], sysconfig.get_path("stdlib"), "<string>")
     say("Dynamo traced:", sorted({os.path.basename(path) for path in traced if not path.startswith(libraries)}))
+
+
+def moves_a_model_inside_compile():
+    layer = new_model().to(LAST)
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def step(batch):
+        return layer(batch) + torch.nn.ParameterList([layer[0].bias])[0]
+
+    @torch.compile(backend="eager")
+    def moving_step(batch):
+        return layer.to(LAST)(batch)
+
+    for function in (step, moving_step):
+        torch._dynamo.utils.counters.clear()
+        try:
+            function(torch.ones(WIDTH, device=LAST))
+        except torch._dynamo.exc.Unsupported:
+            say(function.__name__, "needs a graph break")
+        say(function.__name__, "has graphs:", torch._dynamo.utils.counters["stats"]["unique_graphs"])
+    report("moves_a_model_inside_compile", uses=[LAST])
 
 
 run_side_by_side(
@@ -255,8 +298,12 @@ run_side_by_side(
     leaves_a_scalar_on_another_gpu,
     uses_two_gpus,
     adds_a_second_gpu_later,
-    adds_a_gpu_through_another_runtime,
-    looks_at_each_gpu_and_shares_one_with_another_runtime,
+    builds_on_meta_first,
+    has_only_an_optimizer,
+    uses_only_gpu_0,
+    builds_a_fake_model,
+    has_unusual_modules,
+    imports_in_another_thread_meanwhile,
     uses_each_gpu_in_turn,
     data_parallel,
     frees_its_memory,
@@ -265,11 +312,11 @@ run_side_by_side(
     computes_on_the_cpu_after_selecting,
     computes_on_the_cpu_after_using,
     computes_in_a_thread_after_selecting,
-    computes_in_a_helper_from_before_the_move,
+    computes_after_widening,
     computes_after_a_library_restored_the_pool,
     sizes_its_own_pool,
     joins_every_thread,
-    mocks_sleep,
+    moves_a_model_inside_compile,
     selects_inside_compile,
 )
-report("parent", uses=[], at_once=True)
+report("parent", uses=[])

@@ -8,7 +8,7 @@ from truth import FIRST, LAST, report
 
 
 def work_on(gpu, name):
-    _weights = torch.ones(1024, 1024, device=gpu)
+    _weights = torch.nn.Linear(64, 64).to(gpu)
     report(name, uses=[gpu])
 
 

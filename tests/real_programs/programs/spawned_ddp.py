@@ -23,4 +23,4 @@ def work(rank, meeting_place):
 
 if __name__ == "__main__":
     torch.multiprocessing.spawn(work, [os.path.abspath("meeting")], nprocs=2)
-    report("parent", uses=[], at_once=True)
+    report("parent", uses=[])

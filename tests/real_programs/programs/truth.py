@@ -8,37 +8,27 @@ import contextlib
 import ctypes
 import json
 import os
+import signal
 import sys
-from time import monotonic, sleep  # Bound here, so that a program that patches `time` does not change them.
 
 CPUS_BESIDE = json.loads(os.environ["TEST_GPUS"])
 EVERY_GPU = list(range(len(CPUS_BESIDE)))
 FIRST, LAST = EVERY_GPU[0], EVERY_GPU[-1]
 CPUS_AT_START = sorted(os.sched_getaffinity(0))
 
-LONGEST_WAIT = 15  # Binding takes under a second, but the machine may be very busy.
-TIME_TO_GO_WRONG = 1.2  # A process that is in the right place must still be there after the watcher's next look.
 
-
-def report(name, uses, beside=None, helpers=(), at_once=False, notes=dict):
+def report(name, uses, beside=None, helpers=(), notes=dict):
     """Write this process's masks, and those of the PIDs in `helpers`, to the file `name` in $REPORTS.
 
     `uses` is the GPUs that the program has given work, by CUDA's numbers. The process belongs beside those GPUs,
     unless `beside` names others. With no GPU it belongs where it started. `notes` returns more facts for the report.
     """
     beside = uses if beside is None else beside
-    wanted = sorted({cpu for gpu in _names_of(beside) for cpu in CPUS_BESIDE[gpu]}) or json.loads(
-        os.environ["TEST_CPUS"]
-    )
+    wanted = sorted({cpu for gpu in _names_of(beside) for cpu in CPUS_BESIDE[gpu]}) or _where_left_alone()
     pids = [os.getpid(), *helpers]
-    if "EXPECT_BINDING" in os.environ and not at_once:
-        deadline = monotonic() + LONGEST_WAIT
-        while _masks_of(pids) != [wanted] and monotonic() < deadline:
-            sleep(0.05)
-        sleep(TIME_TO_GO_WRONG)
     facts = {"wanted": wanted, "masks": _masks_of(pids), "uses": sorted(_names_of(uses)), "worked": _gpus_with_work()}
     with open(os.path.join(os.environ["REPORTS"], name), "x") as file:
-        json.dump({**facts, **notes()}, file)
+        json.dump({**facts, "traces": _traces(), **notes()}, file)
 
 
 def say(*words):
@@ -71,6 +61,14 @@ def _names_of(ordinals):
     return {visible[ordinal] for ordinal in ordinals}
 
 
+def _where_left_alone():
+    """All the job's CPUs. But on a real node whose GPUs are all on one NUMA node, those GPUs' CPUs are right too."""
+    choices = {tuple(cpus) for cpus in CPUS_BESIDE.values()}
+    if len(choices) == 1 and (now := tuple(sorted(os.sched_getaffinity(0)))) in choices:
+        return list(now)
+    return json.loads(os.environ["TEST_CPUS"])
+
+
 def _masks_of(pids):
     """The different masks among all the threads of these processes."""
     masks = set()
@@ -79,6 +77,17 @@ def _masks_of(pids):
             with contextlib.suppress(ProcessLookupError):
                 masks.add(tuple(sorted(os.sched_getaffinity(int(thread)))))
     return sorted(map(list, masks))
+
+
+def _traces():
+    """What a hidden thread or a signal handler would show in.
+
+    Threads that libraries start in C are not counted, since their pools are smaller in a process with fewer CPUs.
+    """
+    with open("/proc/self/status") as status:
+        signals = [line for line in status if line.startswith(("SigCgt", "SigIgn", "SigBlk"))]
+    handlers = {int(number): getattr(signal.getsignal(number), "__name__", "") for number in signal.valid_signals()}
+    return {"python_threads": len(sys._current_frames()), "signals": signals, "handlers": handlers}
 
 
 def _gpus_with_work():

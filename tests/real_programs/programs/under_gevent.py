@@ -10,7 +10,7 @@ import torch  # noqa: E402
 
 
 def serve():
-    _weights = torch.ones(1024, 1024, device=LAST)
+    _weights = torch.nn.Linear(64, 64).to(LAST)
     report("worker", uses=[LAST])
     return "served"
 

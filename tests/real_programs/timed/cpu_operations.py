@@ -10,8 +10,7 @@ gpu = torch.cuda.device_count() - 1
 if sys.argv[1] == "select":
     torch.cuda.set_device(gpu)
 else:
-    weights = torch.ones(1024, 1024, device=gpu)
-    time.sleep(2)
+    model = torch.nn.Linear(64, 64).to(gpu)
 values = torch.ones(256, 256)  # Large enough for torch to use its thread pool.
 print(*os.sched_getaffinity(0), flush=True)
 

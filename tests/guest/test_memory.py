@@ -1,0 +1,51 @@
+"""memory=auto on the four-node kernel: pages are local, and nothing is killed while the host has free memory."""
+
+import ast
+
+import pytest
+
+from tests.support.guest import GPUS
+from tests.support.standins import SOURCES, torchrun_env, write_preamble
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
+
+PRESSURE = str(SOURCES / "memory_pressure.py")
+
+
+@pytest.fixture
+def rank(guest, standins):
+    """Run memory_pressure.py as a carried rank beside GPU 0, on node 0 of 768 MiB."""
+
+    def rank(*arguments, setup="", **options):
+        preamble = write_preamble(guest.folder / "pressure.sh", [PRESSURE, *map(str, arguments)], **options)
+        return guest.run([standins.bare_python, preamble], torchrun_env(0, 4), setup=setup)
+
+    return rank
+
+
+@pytest.mark.parametrize("who", ["rank", "loader"])
+def test_process_that_outgrows_its_node_lives(rank, who):
+    result = rank("outgrow", 850, who)
+    assert result.returncode == 0, result.stderr
+    assert max(pages := ast.literal_eval(result.stdout), key=pages.get) == 0 and len(pages) > 1
+
+
+def test_strict_bind_is_numactls_and_still_kills(rank):
+    result = rank("outgrow", 850, "rank", memory="bind")
+    assert result.returncode == 137 and " memory=bind:0 " in result.stderr
+
+
+def test_locked_pages_are_local_on_a_node_that_is_full_of_file_cache(rank, tmp_path):
+    with open(tmp_path / "data", "wb") as data:
+        data.truncate(1 << 30)
+    result = rank("lock", 96, tmp_path / "data")
+    assert result.returncode == 0, result.stderr
+    pages = ast.literal_eval(result.stdout)
+    assert pages[0] > 0.75 * sum(pages.values())  # scripts/bench-memory measures the share. memory=host gives none.
+
+
+def test_where_gpu_memory_is_a_node_no_page_goes_there(rank):
+    gpu = f"/proc/driver/nvidia/gpus/{GPUS[0]}"
+    setup = f"mount -t tmpfs driver /proc/driver; mkdir -p {gpu}; echo 'Node: 3' >{gpu}/numa_status"
+    result = rank("outgrow", 850, "rank", setup=setup)
+    assert ast.literal_eval(result.stdout).keys() == {0, 1} and " memory=bind:0-1 " in result.stderr

@@ -1,0 +1,41 @@
+"""A program for the guest that presses on node 0. It prints how many pages of its block are on each node.
+
+`outgrow MIB rank|loader` fills more than the node has. `lock MIB FILE` fills the node with that file's cache, and
+then locks a block, as a GPU driver does for pinned memory.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+
+MIB = 1 << 20
+POPULATE_AND_LOCK = mmap.MAP_POPULATE | 0x2000  # MAP_LOCKED
+
+
+def block_of(mib, flags):
+    block = mmap.mmap(-1, mib * MIB, flags=mmap.MAP_PRIVATE | flags)
+    block.madvise(mmap.MADV_DONTDUMP)  # Keeps the block apart from its neighbours in numa_maps.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+    with open("/proc/self/numa_maps") as maps:
+        [line] = [line for line in maps if line.startswith(f"{address:x} ")]
+    return dict(map(int, word[1:].split("=")) for word in line.split() if word.startswith("N"))
+
+
+def free_mib_on_node_0():
+    with open("/sys/devices/system/node/node0/meminfo") as meminfo:
+        return int(meminfo.read().partition("MemFree:")[2].split()[0]) // 1024
+
+
+def fill_node_0_with_file_cache():
+    """The file is a large sparse one of the host's. The guest caches what it reads there."""
+    os.system(f"/usr/bin/numactl --preferred=0 /usr/bin/head -c {free_mib_on_node_0() + 40}M {sys.argv[3]} >/dev/null")
+
+
+if sys.argv[1] == "lock":
+    fill_node_0_with_file_cache()
+    print(block_of(int(sys.argv[2]), POPULATE_AND_LOCK))
+elif sys.argv[3] == "rank" or os.fork() == 0:
+    print(block_of(int(sys.argv[2]), mmap.MAP_POPULATE))
+else:
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
