@@ -71,7 +71,7 @@ def _py_libnuma_files() -> dict[str, bytes]:
         raise InputError("missing-extra", cause, "run `pip install py-libnuma`") from None
     files = {}
     for file in installed:
-        if file.suffix == ".py":
+        if file.suffix == ".py" and file.parts[0] == "numa":
             files[f"{CARRIED_COPY}/{file.as_posix()}"] = file.read_binary()
         elif file.name == "LICENSE":
             files[f"{CARRIED_COPY}/LICENSE"] = file.read_binary()

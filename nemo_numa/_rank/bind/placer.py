@@ -215,8 +215,8 @@ class Placer:
         log.write_placement(identity, replace(self.record.placement, cpus=mask_of(os.getpid())))
 
     def warn(self, identity: Identity, notice: Notice, *, again: bool = False) -> bool:
-        """Log a warning, unless the process has logged one with that code before. Returns whether it was logged."""
-        is_new = again or all(earlier.code != notice.code for earlier in self.warnings)
+        """Log a warning, unless the process has logged the same one before. Returns whether it was logged."""
+        is_new = again or all(earlier.args != notice.args for earlier in self.warnings)
         if is_new:
             self.warnings.append(notice)
             log.write_problem("warning", identity, notice)
