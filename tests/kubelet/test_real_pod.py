@@ -12,7 +12,7 @@ from tests.site.on_kubelet import test_the_agents_pod_binds_pods_of_any_kind_acr
 from tests.support.guest import NODE_CPUS
 from tests.support.standins import WHERE, log_fields, torchrun_env, write_preamble
 
-BOUND = {"cpuset": "0-11", "cpus": NODE_CPUS[0], "policy": "bind:0", "pages_on": [0]}
+BOUND = {"cpuset": "0-11", "cpus": NODE_CPUS[0], "policy": "prefer-many:0", "pages_on": [0]}
 
 
 def training_pod(folder):
