@@ -14,6 +14,7 @@ SCRIPT = r"""
 program="setpriv --reuid=1000 --regid=1000 --clear-groups /dev/shm/gpu_program"
 in_cgroup pod 0-11 $program 2 & pod=$!
 in_cgroup far 0-3 $program 2 & far=$!
+numactl --membind=0 $program 2 & membind=$!
 
 # Slurm 26.05 with task/cgroup: a daemon with the job's id in its title, and a cgroup with an opaque id.
 cp /bin/bash /dev/shm/slurmstepd
@@ -21,7 +22,7 @@ task="env SLURM_LOCALID=1 SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=0x0c
 export -f in_cgroup
 (exec -a 'slurmstepd: [42.0]' /dev/shm/slurmstepd -c \
     "in_cgroup slurmstepd.scope/sEKNKTV3WPV500/step_0/user 2-3,6-7 $task & echo \$! >/dev/shm/task; wait") &
-until [[ $(wc -l <$FAKE_HOLDERS) == 3 ]]; do sleep 0.5; done
+until [[ $(wc -l <$FAKE_HOLDERS) == 4 ]]; do sleep 0.5; done
 task=$(</dev/shm/task)
 trap 'kill -KILL $task $(jobs -p) 2>/dev/null' EXIT
 
@@ -41,7 +42,7 @@ await_mask $busy0 0; await_mask $busy1 4; await_mask $fits 2
 in_cgroup starved 1,5 $program 0 2 & starved=$!
 await_log "pid=$starved decision=released"
 
-names="pod far task busy0 busy1 fits starved"
+names="pod far membind task busy0 busy1 fits starved"
 for name in $names; do echo "pid $name ${!name}"; echo "running $name $(mask ${!name})"; done
 kill -STOP $busy0 $busy1 $fits $starved
 stop_agent
@@ -77,6 +78,10 @@ def test_another_users_process_stays_bound_while_its_cpuset_is_rewritten(story):
 
 def test_a_cpuset_far_from_the_gpu_is_left_as_it_is(story):
     assert story("far") == (["no_local_cpus"], "0-3", "0-3")
+
+
+def test_a_process_is_not_taken_away_from_the_memory_that_it_chose(story):
+    assert story("membind") == (["self_placed"], "0-11", "0-11")
 
 
 def test_a_task_moves_within_slurms_cpuset_and_has_an_owner_without_a_job_id_in_its_cgroup(story):

@@ -45,6 +45,8 @@ CASES = {
     "the job's CPUs are unknown": ({"mask": "8-11", "slurms_mask": "8-11"}, "no_local_cpus"),
     "the job's CPUs miss its mask": ({"mask": "8-11", "slurms_mask": "8-11", "job_cpus": "0-7"}, "no_local_cpus"),
     "a batch shell on the far node": ({"mask": "8-11", "job_cpus": "8-11"}, "no_local_cpus"),
+    "memory bound to the far node": ({"cpus_by_its_memory": "8-15"}, "self_placed"),
+    "memory interleaved": ({"cpus_by_its_memory": "0-15"}, "bound 0-7"),
     "released": ({"was_released": True}, "released"),
     "bound from inside": ({"has_record": True, "was_released": True}, "self_placed"),
     "opted out": ({"has_opted_out": True, "has_record": True}, "opted_out"),

@@ -58,9 +58,7 @@ def test_prometheus_scrapes_it_and_every_query_of_the_dashboard_has_data(host):
     for address, lanes in zip(GPUS, (4, 16), strict=True):
         host.sysfs.write(f"/sys/bus/pci/devices/{address}/current_link_width", lanes)
         host.sysfs.write(f"/sys/bus/pci/devices/{address}/max_link_width", 16)
-    host.rank(
-        "hold=0", env={"SLURM_JOB_ID": "42", "SLURM_JOB_PARTITION": "trial", "SLURM_JOB_ACCOUNT": "physics"}
-    )
+    host.rank("hold=0", env={"SLURM_JOB_ID": "42", "SLURM_JOB_PARTITION": "trial", "SLURM_JOB_ACCOUNT": "physics"})
     host.rank(
         "hold=1", node=0, env={"KUBERNETES_SERVICE_HOST": "in-a-pod", "HOSTNAME": 'a"b\\', "POD_NAMESPACE": "vision"}
     )

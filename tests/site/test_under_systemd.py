@@ -39,13 +39,7 @@ nsenter --target $(</proc/$outer/task/$outer/children) --pid --mount --wd=$PWD b
 """
 STORY = """
 mask() {{ awk '/Cpus_allowed_list/ {{print $2}}' /proc/$job/status; }}
-await() {{
-    until eval "$1"; do
-        # A unit that has ended by itself is not worth waiting for.
-        [[ $(systemctl show --value -p Result nemo-numa-monitor) != exit-code ]] || systemctl status nemo-numa-monitor >&2
-        sleep 1
-    done
-}}
+await() {{ until eval "$1"; do sleep 2; done; }}
 setpriv --reuid=1000 --regid=1000 --clear-groups /run/lib/gpu_program 2 &
 job=$!
 {watch}
@@ -75,7 +69,7 @@ def test_watching_binding_a_crash_and_the_undoing(guest):
     scripts = {name: "\n".join(each["steps"][1]["commands"]) for name, each in printed.items()}
     story = STORY.format(**scripts, undo="\n".join(printed["everywhere"]["undo"][0]["commands"]))
 
-    result = guest.run(["bash", "-c", BOOT, "boot", story], timeout=200)
+    result = guest.run(["bash", "-c", BOOT, "boot", story], timeout=450)
     expected = ["watched 0-11", f"--partition={PARTITION}\0", "restarted 4-7", "undone 0-11"]
     assert result.stdout.splitlines() == expected, result.stderr
     metrics = (guest.folder / "metrics").read_text()

@@ -23,6 +23,7 @@ class ProcessFacts:
     has_record: bool = False  # Whether nemo_numa has bound it from inside.
     record_sets_cpus: bool = False
     cpuset_file: str | None = None
+    cpus_by_its_memory: Mask = frozenset()  # Those of the nodes that its memory policy names, if it has one.
     slurms_mask: Mask | None = None  # The mask that srun says it gave the task.
     job_cpus: Mask | None = None  # The CPUs of its Slurm job on this host, by its cpuset or by Slurm's own word.
 
@@ -62,6 +63,10 @@ def decide(
     job_chose_mask = mask not in (cpuset, facts.slurms_mask, facts.job_cpus)
     if job_chose_mask and (mask <= near or mask.isdisjoint(near)):
         return Ruling("self_placed", "the job has chosen its CPUs")
+    if facts.cpus_by_its_memory and facts.cpus_by_its_memory.isdisjoint(near):
+        return Ruling(
+            "self_placed", "the job keeps its memory on other nodes, and a binding would make all of it remote"
+        )
     if mask <= near:
         return Ruling("bound", "all its CPUs are beside its GPUs already")
 

@@ -20,6 +20,7 @@ from nemo_numa._monitor.agent import slurm_jobs
 from nemo_numa._monitor.agent.cpusets import find_cpuset_file, is_confined_by_slurm, read_cpuset_file
 from nemo_numa._monitor.agent.decision import Mask, ProcessFacts
 from nemo_numa._rank.errors import NumaError
+from nemo_numa._rank.host.numa_maps import read_policy
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_id, parse_mask
@@ -78,7 +79,7 @@ def _facts_of(rank: RunningRank, scope: Scope, machine: Machine, errors: list[Nu
     pid, record, tree = rank.process.pid, rank.process.record, Tree()
     environ = Process(pid).environment()
     if environ is None:
-        raise PermissionError  # It may have opted out.
+        raise PermissionError if Process(pid).command() else ProcessLookupError  # We can't tell if it has opted out.
     job, uid, cpuset_file = slurm_job_of(pid, tree), real_uid(Process(pid)), find_cpuset_file(pid)
 
     is_in_scope = not (scope.partitions or scope.namespaces) or namespace_of(pid, tree) in scope.namespaces
@@ -101,6 +102,7 @@ def _facts_of(rank: RunningRank, scope: Scope, machine: Machine, errors: list[Nu
         has_record=record is not None,
         record_sets_cpus=record is not None and record.sets_cpus,
         cpuset_file=cpuset_file,
+        cpus_by_its_memory=_cpus_by_its_memory(pid, machine),
         slurms_mask=_slurms_mask(environ) if job else None,
         job_cpus=job_cpus,
     )
@@ -113,6 +115,13 @@ def _gpus_of(rank: RunningRank) -> tuple[str, ...]:
             chosen = HomeFinder({}, Tree()).home_of(rank).gpus
             return tuple(gpu for gpu in rank.held_gpus if gpu in chosen) or rank.own_gpus
     return rank.own_gpus
+
+
+def _cpus_by_its_memory(pid: int, machine: Machine) -> Mask:
+    with contextlib.suppress(OSError):  # A kernel without NUMA has no such file.
+        if policy := read_policy(Process(pid), pid):
+            return frozenset().union(*(node.cpus or () for at, node in machine.nodes.items() if at in policy.nodes))
+    return frozenset()
 
 
 def _slurms_mask(environ: Mapping[str, str]) -> Mask | None:

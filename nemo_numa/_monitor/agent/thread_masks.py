@@ -32,7 +32,7 @@ class ThreadMasks:
         place in it are checked at the last moment.
         """
         pid, start_time = self.processes[tid]
-        stat = read_stat(pid)
+        stat = read_stat(pid, f"task/{pid}/stat")  # The process's own file would add up all its threads each time.
         try:
             is_same_thread = stat and stat.start_time == start_time and os.path.exists(f"/proc/{pid}/task/{tid}")
             if is_same_thread and os.sched_getaffinity(tid) == self.masks[tid]:
