@@ -91,7 +91,7 @@ class ProcessTable:
 
 def read_stat(pid: int, file: str = "stat") -> Stat | None:
     """None if the process or the thread has ended."""
-    before, _, after = (read_file(pid, file) or b"").rpartition(b") ")  # The name may hold spaces and brackets.
+    before, _, after = (_read(pid, file) or b"").rpartition(b") ")  # The name may hold spaces and brackets.
     if not after:
         return None
     fields = [b"", b"pid", b"name", *after.split()]  # Numbered from 1, as in proc(5).
@@ -110,7 +110,7 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     if not stat.virtual_bytes:  # It is a zombie or a kernel thread.
         return None
     process = Process(pid)
-    text = read_file(pid, "environ")
+    text = _read(pid, "environ")
     environ = process.environment() if text is None or any(word in text for word in _RANK_WORDS) else {}
     if environ is None and not process.command():  # It has just ended.
         return None
@@ -120,7 +120,7 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     return Snapshot(pid, stat, environ, posted or inherited, posted is not None, bound_itself)
 
 
-def read_file(pid: int, file: str) -> bytes | None:
+def _read(pid: int, file: str) -> bytes | None:
     """Like `Process.read`, with half the system calls. The monitor reads two files of every process at each look."""
     try:
         descriptor = os.open(f"/proc/{pid}/{file}", os.O_RDONLY)

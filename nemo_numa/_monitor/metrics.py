@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, fields
+from dataclasses import fields
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -41,7 +41,7 @@ def _decisions(report: RoundReport) -> GaugeMetricFamily:
 
 def _label_values(owner: Owner) -> list[str]:
     """An unknown value is an empty label. With no label, Prometheus would fill in the monitor's own pod."""
-    return [name or "" for name in astuple(owner)]
+    return [name or "" for name in vars(owner).values()]
 
 
 def _gauge(

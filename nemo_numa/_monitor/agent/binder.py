@@ -29,7 +29,7 @@ from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 
-_ROUNDS_BETWEEN_REFRESHES = 5
+_ROUNDS_BETWEEN_REFRESHES = 10
 
 
 @dataclass(frozen=True)

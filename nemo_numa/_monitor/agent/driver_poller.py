@@ -22,7 +22,9 @@ class DriverPoller:
         """A driver that gives no answer within `timeout` seconds is asked again by a new child."""
         self.errors: list[NumaError] = []  # Why the last list is missing or incomplete.
         self._timeout = timeout
-        self._child = QueryChild(_read_holders)
+        self._child = QueryChild(_read_listing)
+        self._listing = Listing()
+        self._holders = GpuHolders(self._listing)
         self._asked_at: float | None = None
 
     def poll(self) -> GpuHolders | None:
@@ -31,25 +33,29 @@ class DriverPoller:
             if self._asked_at is None:
                 self._child.ask()
                 self._asked_at = time.monotonic()
-            if holders := self._child.answer(_PATIENCE):
-                self._asked_at, self.errors = None, list(holders.gaps)
-            elif time.monotonic() - self._asked_at > self._timeout:
+            listing = self._child.answer(_PATIENCE)
+            if listing is None and time.monotonic() - self._asked_at > self._timeout:
                 cause = f"the GPU driver gave no list of processes within {self._timeout:g} s"
                 raise NumaError("driver-timeout", cause, CHECK_THE_DRIVER)
         except NumaError as error:
             self._asked_at, self.errors = None, [error]
             self._child.end()
             return None
-        return holders
+        if listing is None:
+            return None
+        if listing != self._listing:
+            self._listing, self._holders = listing, holders_in(listing)
+        self._asked_at, self.errors = None, list(self._holders.gaps)
+        return self._holders
 
     def close(self) -> None:
         self._child.end()
 
 
-def _read_holders() -> GpuHolders:
+def _read_listing() -> Listing:
     try:
-        return holders_in(list_without_timeout(Tree()))
+        return list_without_timeout(Tree())
     except NumaError:
         if host_gpus(Tree()):
             raise
-        return GpuHolders(Listing())  # A host without GPUs needs no driver.
+        return Listing()  # A host without GPUs needs no driver.

@@ -18,7 +18,7 @@ from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.machine import Machine
 
 # A process may bind itself some time after it took its GPU, and Slurm may answer at the next try. So an inspection is
-# repeated, after a pause that doubles from the first of these seconds to the second.
+# repeated, after a pause that grows from the first of these seconds to the second.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 300
 _HEAD_START = 0.05  # Seconds that an inspection gets before the next one starts, so that few threads run at once.
 _PATIENCE = 0.5  # Seconds for which one round waits. A later round takes the facts that come after that.
@@ -57,7 +57,7 @@ class Inspector:
                 pids = {pid for key in use for pid in _pids_up_to(head, key, index)}
                 family.thread = threading.Thread(target=self._inspect, args=(family, pids, head, holders), daemon=True)
                 family.thread.start()
-                family.pause = _FIRST_PAUSE if use != family.use else min(2 * family.pause, _LONGEST_PAUSE)
+                family.pause = _FIRST_PAUSE if use != family.use else min(8 * family.pause, _LONGEST_PAUSE)
                 family.use, family.due = use, time.monotonic() + family.pause
                 family.thread.join(_HEAD_START)
                 started.append(family.thread)

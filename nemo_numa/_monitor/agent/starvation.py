@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nemo_numa._audit.processes import read_file
 from nemo_numa._monitor.agent.decision import Mask
 
 WINDOW = 5  # The least seconds between two samples.
@@ -59,8 +58,8 @@ class StarvationWatch:
 def take_sample(pids_by_thread: Mapping[int, int], idle: Mapping[int, float]) -> LoadSample:
     waited = {}
     for tid, pid in pids_by_thread.items():
-        if fields := (read_file(pid, f"task/{tid}/schedstat") or b"").split():
-            waited[tid] = int(fields[1]) / 1e9
+        if counters := _read_schedstat(f"/proc/{pid}/task/{tid}/schedstat"):
+            waited[tid] = int(counters[1]) / 1e9
     return LoadSample(time.monotonic(), waited, idle)
 
 
@@ -74,4 +73,16 @@ def read_idle_times() -> dict[int, float]:
 
 def kernel_counts_waits() -> bool:
     """A kernel without CONFIG_SCHED_INFO has no such file, or only zeros in it."""
-    return any(map(int, (read_file(os.getpid(), "schedstat") or b"").split()))
+    return any(map(int, _read_schedstat("/proc/self/schedstat")))
+
+
+def _read_schedstat(path: str) -> list[bytes]:
+    """The nanoseconds run, the nanoseconds waited, and the turns. This is lean, because thousands are read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 128).split()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return []
