@@ -44,7 +44,7 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
 def read_nodes_and_limits(environ: Mapping[str, str], tree: Tree) -> Machine:
     machine = Machine(read_nodes(tree), isolated=read_isolated_cpus(tree))
     machine.reports_gpu_memory = not machine.nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
-    machine.has_preferred_many = not cgroup.is_linux_before(_PREFERRED_MANY_SINCE, os.uname().release)
+    machine.has_preferred_many = has_preferred_many(os.uname().release)
     limits = machine.limits = cgroup.read_limits(tree, machine.online_cpus)
     nodes = machine.nodes.values()
     if not nodes or any(node.cpus is None for node in nodes) or len(limits.memory_nodes or ()) > len(nodes):
@@ -54,3 +54,7 @@ def read_nodes_and_limits(environ: Mapping[str, str], tree: Tree) -> Machine:
         confined = limits.cpuset < machine.online_cpus and "slurm" in cgroup.read_groups(tree)
         limits.cpuset = slurm.allocation(limits.cpuset, confined, environ)
     return machine
+
+
+def has_preferred_many(kernel_release: str) -> bool:
+    return not cgroup.is_linux_before(_PREFERRED_MANY_SINCE, kernel_release)
