@@ -16,8 +16,8 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 
 _CURE_FOR_PYTHON = (
-    "start the program with nemo-numa run or wrap_task, and leave the follow option on. That follows torch, JAX, CuPy, "
-    "Numba, TensorFlow, Warp and NVIDIA's bindings to their GPUs. Any other Python program must call bind(device=N)"
+    "start the program with nemo-numa run or wrap_task, which follows torch and JAX to their GPUs. A program with "
+    "another runtime, or a lone one that uses only GPU 0, must also call bind(device=N) or see only its own GPUs"
 )
 _CURE_FOR_COMPILED = (
     "a compiled program can't be followed to its GPU, so list only its own GPUs in its device list (such as "

@@ -43,6 +43,8 @@ def policy_drift(audit: RankAudit, home: Home) -> Iterator[Notice]:
 
 def leads_away(policy: MemoryPolicy, home: Home) -> bool:
     """For a rank on node 1, bind:0 and interleave:0-1 lead away. bind:0-1 doesn't: it takes the nearest node first."""
+    if policy == home.kept_policy:
+        return False
     if "interleave" in policy.name:
         return not policy.nodes <= home.memory_nodes
     return bool(policy.nodes) and policy.nodes.isdisjoint(home.memory_nodes)
@@ -62,8 +64,10 @@ def page_drift(audit: RankAudit, home: Home, min_local: float) -> Iterator[Notic
 
 
 def _remote_amounts(amounts: dict[int, Counter[int]], home: Home, min_local: float) -> Iterator[str]:
+    kept = home.kept_policy
+    expected_nodes = kept.nodes if kept and "interleave" in kept.name else home.memory_nodes
     for pid, on_nodes in amounts.items():
-        local = share_on(home.memory_nodes, on_nodes)
+        local = share_on(expected_nodes, on_nodes)
         if local is not None and local < min_local and (1 - local) * on_nodes.total() > _START_UP_BYTES:
             yield f"{1 - local:.0%} of {on_nodes.total() // MIB} MiB in PID {pid}"
 
@@ -83,4 +87,5 @@ def filling_nodes(ranks: Sequence[RankAudit], cpu_nodes: Sequence[int], tree: Tr
                 f"node {format_list(nodes)} has {size_label(left)} of {size_label(total)} left. Once that is used up, "
                 f"the kernel can kill {some(labels)}, although other nodes have {size_label(elsewhere)}"
             )
-            yield Notice("node-filling", cause, "use less host memory, or the default memory=auto")
+            remedy = "use less host memory, or the default memory=auto with no numactl --membind or srun --mem-bind"
+            yield Notice("node-filling", cause, remedy)

@@ -27,7 +27,7 @@ from nemo_numa._rank.identity import Identity
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Gpu, Limits, Machine
 from nemo_numa._rank.options import Settings
-from nemo_numa._rank.placement import RankPlacement
+from nemo_numa._rank.placement import MemoryPolicy, RankPlacement
 from nemo_numa._rank.plan.memory import place_memory
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner, guess_gpus
@@ -46,6 +46,7 @@ class Home:
     memory_nodes: frozenset[int]  # Where the rank's pages count as local.
     nearest_memory: frozenset[int]  # The same, unless the rank's cpuset keeps it from the nearest memory.
     had_policy: bool  # Whether a memory policy is known to have been set.
+    kept_policy: MemoryPolicy | None = None  # The job's own policy, which the binding has kept.
     overrules: Home | None = None  # What the rank's record or options say instead, against the driver.
     # For a rank that fills several GPUs: the CPUs beside each GPU that no other process works on.
     cpus_by_own_gpu: Mapping[str, frozenset[int]] = field(default_factory=dict)
@@ -216,7 +217,9 @@ class HomeFinder:
         _, nearest_memory = place_memory(Machine(self.nodes), "bind", placement.nodes, [])
         cpus = (placement.cpus or frozenset()).union(*map(self._cpus_of, placement.nodes))
         gpus, nodes = placement.gpu_addresses, placement.nodes
-        return Home(basis, gpu_from, gpus, nodes, cpus, memory_nodes, nearest_memory, had_policy)
+        # Under memory=none a rank keeps any policy, even one that leaves out its GPU's node.
+        kept_policy = placement.memory if placement.keeps_policy and placement.memory_nodes >= memory_nodes else None
+        return Home(basis, gpu_from, gpus, nodes, cpus, memory_nodes, nearest_memory, had_policy, kept_policy)
 
     def _cpus_of(self, node: int) -> frozenset[int]:
         return self.nodes[node].cpus or frozenset()

@@ -94,7 +94,7 @@ class Bencher:
         self._machine = machine = discover(self._settings, environ, Tree())
         self._cpus = _allowed_cpus_by_node(machine)
         _, host_nodes = place_memory(machine, "host", (), [])
-        self._memory_nodes = sorted(host_nodes)
+        self._memory_nodes = sorted(host_nodes.intersection(machine.cpu_nodes))
         self._result = Bench(size, one_node=len(machine.cpu_nodes) == 1)
 
     def run(self, threads: int | None, with_cuda: bool) -> Bench:

@@ -9,6 +9,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.hwloc_devices import HwlocDevices
 from nemo_numa._captures.topology import Topology, lacks
 from nemo_numa._captures.xml_document import Element, attribute, required, speed
+from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.idsets import parse_id
 from nemo_numa._rank.machine import Limits, Machine, Node
@@ -42,6 +43,7 @@ def read_hwloc(document: Element) -> Topology:
         sockets=processors.groups(_SOCKET),
         limits=processors.limits(),
         reports_gpu_memory=any(each.get("subtype") == "GPUMemory" for each in root.iter("object")),
+        has_preferred_many=has_preferred_many(_kernel_release(document)),
     )
     return Topology(machine, "hwloc", no_gpus=devices.why_no_gpus())
 
@@ -129,6 +131,11 @@ class _Processors:
     def limits(self) -> Limits:
         cpus = self._ids(self._root, "allowed_cpuset") or None
         return Limits(cpus, cpus, self._ids(self._root, "allowed_nodeset") or None)
+
+
+def _kernel_release(document: Element) -> str:
+    releases = (info.get("value", "") for info in document.iter("info") if info.get("name") == "OSRelease")
+    return next(releases, "")
 
 
 def _memory(element: Element) -> int | None:

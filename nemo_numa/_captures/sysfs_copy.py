@@ -8,6 +8,7 @@ from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
+from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.gpus import amd
 from nemo_numa._rank.host.cpus import read_isolated_cpus, with_cpu_groups
@@ -47,6 +48,7 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
     machine = with_fabrics(Machine(nodes, gpus, read_ports(tree), limits=read_copied_limits(tree)), tree)
     machine.isolated = read_isolated_cpus(tree)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
+    machine.has_preferred_many = has_preferred_many(tree.optional("/proc/version", _kernel_release) or "")
     devices = tree.names(DEVICES)
     absent_devices = _dangling(tree, DEVICES)
     if len(absent_devices) < len(devices):
@@ -61,6 +63,10 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
         cause = f"the copy lacks the folders of {', '.join(absent[:4])}{more}, which are left out"
         notes += (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
     return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
+
+
+def _kernel_release(version: str) -> str:
+    return version.removeprefix("Linux version ").partition(" ")[0]
 
 
 def _read_gpus(tree: CopiedTree) -> tuple[tuple[Gpu, ...], tuple[Notice, ...]]:

@@ -34,7 +34,8 @@ class JobRanks:
         self._guessing_processes: dict[object, object] = {}  # A `confirmed:` line has no pid, so these go by their GPU.
         self._errors: dict[object, ProblemLine] = {}
         self._hosts_with_ranks: set[str | None] = set()
-        self._changed_gpu: set[object] = set()  # Ranks for which a further line may be a move or a new attempt.
+        self._placed_again: set[object] = set()  # Ranks for which a further line may be a move or a new attempt.
+        self._with_two_binders: set[object] = set()  # Ranks whose CPUs something else may change.
         self._reruns: Counter[object] = Counter()  # By rank and restart count: the lines that began a new attempt.
         self.followed_hosts: dict[str, None] = {}  # The hosts with a `status=following` line, in order.
         self.warnings: dict[str, ProblemLine] = {}  # The first warning with each code.
@@ -79,7 +80,7 @@ class JobRanks:
             self._add_warning(warning, later.warning_counts[code])
         self.followed_hosts |= later.followed_hosts
         self._hosts_with_ranks |= later._hosts_with_ranks
-        self._changed_gpu |= later._changed_gpu
+        self._placed_again |= later._placed_again
         self._reruns.update(later._reruns)
         self.recovered_errors += later.recovered_errors
         self.moved |= later.moved
@@ -118,7 +119,7 @@ class JobRanks:
         most = max(reruns, default=0)
         behind = []
         for line, count in zip(ranks, reruns, strict=True):
-            count_is_reliable = line.pid is None and rank_key(line.who) not in self._changed_gpu
+            count_is_reliable = line.pid is None and rank_key(line.who) not in self._placed_again
             if line.restart < latest or (count_is_reliable and count < most):
                 behind.append(line.who)
         return behind
@@ -126,6 +127,8 @@ class JobRanks:
     def _add_warning(self, warning: ProblemLine, times: int) -> None:
         if warning.code in _SPANNING_CODES:  # The process was found, and has no one node to be bound to.
             self._hosts_with_ranks.add(warning.who.host)
+        if warning.code == "two-binders" and len(self._with_two_binders) < MOST_RANKS:
+            self._with_two_binders.add(rank_key(warning.who))
         if warning.code in self.warnings or len(self.warnings) < _MOST_WARNING_CODES:
             self.warnings.setdefault(warning.code, warning)
             self.warning_counts[warning.code] += times
@@ -145,9 +148,9 @@ class JobRanks:
         lines = self._numbered.get(rank_key(confirmed.who), [])
         for index, line in enumerate(lines):
             if (line.who, line.gpu_pci) == place:
-                lines[index] = replace(line, gpu_from="used")
+                lines[index] = _as_confirmed(line, confirmed)
         if (key := self._guessing_processes.pop(place, None)) in self._processes:
-            self._processes[key] = replace(self._processes[key], gpu_from="used")
+            self._processes[key] = _as_confirmed(self._processes[key], confirmed)
 
     def _add_process(self, line: RankLine) -> None:
         who = line.who
@@ -192,8 +195,12 @@ class JobRanks:
             steps = _steps_of_evidence(earlier, line)
             if steps > 0:
                 return
-            if steps == 0 and (earlier.gpu_pci, earlier.gpus) != (line.gpu_pci, line.gpus):
-                self._changed_gpu.add(key)
+            has_other_gpus = (earlier.gpu_pci, earlier.gpus) != (line.gpu_pci, line.gpus)
+            # A rank also logs again when it keeps a mask or a memory policy that its program has set.
+            has_other_cpus = earlier.cpus != line.cpus and key in self._with_two_binders
+            has_other_policy = earlier.cpus == line.cpus and earlier.memory != line.memory
+            if steps == 0 and (has_other_gpus or has_other_cpus or has_other_policy):
+                self._placed_again.add(key)
                 return
         elif line.who.rank is not None:
             self.moved.add(line.who.rank)
@@ -209,6 +216,10 @@ def check_rank_count(count: int) -> None:
     if count > MOST_RANKS:
         cause = f"the logs hold more than the limit of {MOST_RANKS} ranks"
         raise InputError("too-many-ranks", cause, "give the logs of one job")
+
+
+def _as_confirmed(line: RankLine, confirmed: ConfirmedLine) -> RankLine:
+    return replace(line, gpu_from="used", memory=confirmed.memory or line.memory)
 
 
 def _steps_of_evidence(earlier: RankLine, later: RankLine) -> int:

@@ -25,6 +25,7 @@ _PROBLEM = re.compile(r"(error|warning):\s(.*?)\bcode=([\w-]+)(.*)")
 _STATUS = re.compile(r"(?:bound|partial|unbound|following)(?![a-z])")
 _GPU_FROM = re.compile(r"stated|used|selected|environment")
 _RAY_SUFFIX = re.compile(r" \[repeated \d+x across cluster\].*")
+_MEMORY = re.compile(r"[a-z-]+:[\d,-]*\d|none|local|first-touch")
 _ROOM = re.compile(r"[\d.]+GiB")
 _DIGITS = re.compile(r"\d{1,7}")
 _KUBECTL_POD = re.compile(r"\[pod/([^/\]\s]{1,253})/")
@@ -73,6 +74,7 @@ class ConfirmedLine:
 
     who: Who
     gpu_pci: str
+    memory: str | None  # The rank's policy from now on. While its GPU was in doubt, it may have had memory=host.
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +129,8 @@ def _parse_ours(text: str) -> Record | None:
         return ProblemLine(_who(_fields(who)), level, code, message.strip())
     if text.startswith("confirmed:"):
         confirmed = _fields(text)
-        return ConfirmedLine(_who(confirmed), normalize_address(confirmed["gpu_pci"]))
+        memory = _leading(_MEMORY, confirmed.get("memory"))
+        return ConfirmedLine(_who(confirmed), normalize_address(confirmed["gpu_pci"]), memory)
     if text.startswith("error"):
         return ProblemLine(Who(None, None, None, None), "error", "unknown", text.removeprefix("error:").strip())
     if text and not _PAIR.match(text):

@@ -16,6 +16,13 @@ from nemo_numa._rank.plan.memory import why_auto_means_host
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
 
+ONLY_RANK = Notice(
+    "one-rank-many-gpus",
+    "the host's only rank sees GPUs on several nodes, so it starts unbound, and is bound once it uses any GPU but "
+    "the first. It is shown beside the first GPU",
+    "to bind the rank as it starts, set gpus_per_rank",
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,11 +56,12 @@ def make_plan(machine: Machine, settings: Settings, ranks: int | None = None, *,
     placements = [_place(planner, rank, tolerant) for rank in range(ranks or default_ranks(planner))]
     advice, rejected = nic_advice(planner, placements)
     notices = [notice for placement in placements for notice in placement.notices]
+    if ranks == 1 and not (settings.gpus_per_rank or settings.nodes_by_rank) and len(set(planner.gpu_nodes)) > 1:
+        notices.append(ONLY_RANK)
+    notices += [*advice, *memory_advice(machine, settings)]
     if not machine.nodes_numbered:
         placements = [replace(placement, nodes=(), memory_nodes=frozenset()) for placement in placements]
-    return Plan(
-        machine, settings, placements, distinct([*notices, *advice, *memory_advice(machine, settings)]), rejected
-    )
+    return Plan(machine, settings, placements, distinct(notices), rejected)
 
 
 def default_ranks(planner: Planner) -> int:

@@ -18,6 +18,7 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.machine import Limits, Machine
 from nemo_numa._rank.options import MOST_RANKS
+from nemo_numa._rank.plan.memory import why_auto_means_host
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ def source_warnings(machine: Machine, settings: options.Settings) -> Iterator[No
         yield Notice(machine.no_driver.code, cause, machine.no_driver.remedy)
     if not machine.nodes_numbered:
         yield Notice("nodes-unnumbered", "the file lacks the numbers of the GPUs' NUMA nodes", USE_A_CAPTURE)
-    if not machine.all_nodes and settings.memory == "host":
+    means_host = settings.memory == "host" or (settings.memory == "auto" and why_auto_means_host(machine))
+    if not machine.all_nodes and means_host:
         cause = "the file lists only the nodes that have devices, so memory=host may take in more than are shown"
         yield Notice("nodes-missing", cause, USE_A_CAPTURE)
     if isinstance(settings.numa_nodes, dict):

@@ -9,19 +9,14 @@ import signal
 import sys
 from typing import Any
 
+from nemo_numa._plan.plan import ONLY_RANK
 from nemo_numa._rank.bind.binding import Binding
 from nemo_numa._rank.bind.decision import STATED, Asker, Event, Kind
-from nemo_numa._rank.errors import Notice, NumaError
+from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.handoff import Handoff
 from nemo_numa._rank.variables import FLAG
 
 _PIECE = 500  # srun mixes its tasks' lines where they are longer than 1024 bytes.
-_ONLY_RANK = Notice(
-    "one-rank-many-gpus",
-    "the host's only rank sees GPUs on several nodes, so it is bound only once it shows which of them it uses. "
-    "It was tried beside the first GPU",
-    "to bind the rank as it starts, set gpus_per_rank",
-)
 
 
 def command(arguments: dict[str, str], rank_variable: str, seconds: int) -> list[str]:
@@ -53,7 +48,7 @@ def _try_binding(arguments: dict[str, str]) -> dict[str, object]:
     placement = binding.record.placement
     notices = [notice.args for notice in binding.placer.warnings]
     if placement.gpu_from == STATED and placement.gpu_indices and binding.state.role.sees_several_nodes:
-        notices.append(_ONLY_RANK.args)
+        notices.append(ONLY_RANK.args)
     return {"placement": {**placement.as_json(), "status": placement.status}, "notices": notices}
 
 

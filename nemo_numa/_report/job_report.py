@@ -17,8 +17,13 @@ from nemo_numa._report.host_layouts import Layout, differences, group_hosts, hos
 from nemo_numa._report.kills import Kills
 from nemo_numa._report.log_files import LogFile
 
-_FOLLOWED_PROGRAMS = "Python with torch, JAX, CuPy, Numba, TensorFlow, Warp or NVIDIA's bindings"
 _WRAP_LAST = "put `nemo-numa run --` after its launcher and after any script that sets its device list"
+_WHY_NEVER_BOUND = (
+    "include the workers' stderr in the logs. A lone process that sees GPUs on several nodes is left alone if it uses"
+    " only GPU 0, or another runtime than torch or JAX, such as CuPy: list only its GPUs in CUDA_VISIBLE_DEVICES, or"
+    f" call nemo_numa.bind(device=N). For a compiled program, {_WRAP_LAST}. For Python that starts with a cleared"
+    " environment, call nemo_numa.follow() first"
+)
 _SHOW_RAY_LINES = "set RAY_DEDUP_LOGS=0 for the driver, so that Ray shows every worker's line"
 
 
@@ -118,7 +123,10 @@ class JobReport:
             f"{subject} died by SIGKILL, most likely for filling its strict memory bind"
             f" (memory={tightest.memory} room={tightest.room}), which never spills to another node"
         )
-        remedy = "use the default memory=auto, which can use every node; if it still dies, raise the job's memory limit"
+        remedy = (
+            "use the default memory=auto, which can use every node, and drop any numactl --membind or srun --mem-bind."
+            " If the rank still dies, raise the job's memory limit"
+        )
         yield Notice("strict-bind-kill", cause, remedy)
 
     def _error_findings(self) -> Iterator[Notice]:
@@ -132,23 +140,18 @@ class JobReport:
         """The findings about lines that should be in the logs, and are not."""
         job = self._job
         is_silent = not self.ranks and not job.errors
-        remedy = (
-            f"include the workers' stderr in the logs. Only {_FOLLOWED_PROGRAMS} is followed to its GPU. For a compiled"
-            f" program, {_WRAP_LAST}. For Python that starts with a cleared environment, call nemo_numa.follow() first"
-        )
         if hosts := some(job.idle_hosts):
             cause = f"nemo-numa waited for a process to use a GPU on {hosts}, but no rank bound there"
-            yield Notice("never-bound" if is_silent else "host-never-bound", cause, remedy)
+            yield Notice("never-bound" if is_silent else "host-never-bound", cause, _WHY_NEVER_BOUND)
         elif is_silent and not job.followed_hosts:
             turn_on = (
                 "wrap the job and turn the binding on (NEMO_KUBEFLOW_NUMA_BINDING=1), and include the ranks' stderr in"
-                f" the logs. A site-wide binding reaches only {_FOLLOWED_PROGRAMS}."
-                f" For a compiled program, {_WRAP_LAST}"
+                " the logs. A job that `monitor --bind` has bound logs nothing, so check that one with nemo-numa audit"
             )
             yield Notice("no-rank-lines", "no rank logged a binding", turn_on)
         if hosts := some(host for log in self._logs for host in log.rerun_without_ranks):
             cause = f"the log holds several runs, and in the last run no rank bound on {hosts}"
-            yield Notice("never-bound", cause, remedy)
+            yield Notice("never-bound", cause, _WHY_NEVER_BOUND)
         if self._missing_count:
             cause = f"{self._missing_count} of the ranks logged nothing"
             if self._gaps:
@@ -215,8 +218,9 @@ class JobReport:
         if guessed := [line.who for line in self.ranks if line.gpu_from == "environment" and line.is_bound]:
             cause = f"the GPU of {_name(guessed)} is a guess from the launcher's variables, and no use has confirmed it"
             remedy = (
-                f"{_FOLLOWED_PROGRAMS} confirms or corrects the guess once it uses a GPU. A compiled program never"
-                f" does: {_WRAP_LAST}, or set gpus_per_rank. nemo-numa audit checks the running job"
+                "a torch or JAX program confirms or corrects the guess once it gives a GPU a model. A compiled program"
+                f" never does, nor does one with another runtime such as CuPy: {_WRAP_LAST}, or set gpus_per_rank."
+                " nemo-numa audit checks the running job"
             )
             yield Notice("guess-unconfirmed", cause, remedy)
         if self.statuses["unconfirmed"]:

@@ -60,6 +60,8 @@ if "pages" in sys.argv:  # For a rank on node 1.
     set_policy(2, 0b01)
     block = mmap.mmap(-1, 32 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
     set_policy(2, 0b10)
+if "large" in sys.argv:
+    block = mmap.mmap(-1, 40 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
 if "pinned" in sys.argv or "shared" in sys.argv:  # Mapped as CUDA maps the memory that it pins.
     set_policy(2, 0b01)
     block = mmap.mmap(-1, 32 << 20, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)

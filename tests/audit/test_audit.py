@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nemo_numa._carry.payload import carried_command
+from nemo_numa._submit.preamble import carried_command
 from tests.audit.small_host import CPUS, GPUS, NEMO_NUMA, RANK
 from tests.support.cli import assert_one_clear_line
 from tests.support.standins import torchrun_env, uuid_of, write_preamble
@@ -58,6 +58,12 @@ def test_options_are_found_however_the_rank_was_bound(start, audit, tmp_path):
     for argv, more, basis in ways:
         assert summary(audit(start(argv, {**env, **more}))) == (0, basis, []), argv[:4]
     assert summary(audit(start(RANK, env), "--numa-nodes=0,0")) == (0, "numa_nodes", [])
+
+
+def test_spaces_in_a_list_of_nodes_change_nothing(start, audit):
+    for nodes in ("0,0", "0, 0", " 0 ,0 "):
+        run = [sys.executable, "-m", "nemo_numa.run", "--numa-nodes", nodes, "--", *RANK, "hold=1"]
+        assert summary(audit(start(run, torchrun_env(1, 2)))) == (1, "gpu", ["rank-outside", "policy-remote"])
 
 
 def test_the_socket_policy_may_leave_the_node(start, audit):

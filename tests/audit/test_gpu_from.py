@@ -1,7 +1,12 @@
 """Audit applies following's rule to the driver's figures, weighs a record by its source, and names a real cure."""
 
+from dataclasses import replace
+
 import pytest
 
+from nemo_numa._rank.bind.record import Record
+from nemo_numa._rank.identity import identify
+from nemo_numa._rank.placement import RankPlacement
 from tests.audit.small_host import CPUS, GPUS, NEMO_NUMA, RANK
 from tests.follow.conftest import add_driver_program
 from tests.support.standins import torchrun_env
@@ -14,13 +19,15 @@ def judged(result):
     return rank["numa_nodes"], rank["gpu_from"], [finding["code"] for finding in rank["findings"]]
 
 
-def record(gpu, gpu_from):
-    """The record that a compiled program on that GPU inherits. Releases before 1.2.0 wrote no gpu_from."""
-    text = (
-        f"host=h rank=0 local_rank=0 devices=all gpu_index={gpu} gpu_pci={GPUS[gpu]} numa={gpu} cpus={CPUS[gpu]} "
-        "memory=none nics= status=bound inherited=0-1"
+def record(gpu, gpu_from, **changes):
+    """The record that a compiled program on that GPU inherits."""
+    placement = RankPlacement(
+        0, (gpu,), (GPUS[gpu],), (gpu,), frozenset({CPUS[gpu]}), status="bound", gpu_from=gpu_from
     )
-    return {**torchrun_env(0, 1), "NEMO_NUMA_BOUND": f"{text} gpu_from={gpu_from}" if gpu_from else text}
+    env = torchrun_env(0, 1)
+    given = identify(env).signature
+    text = str(Record(replace(placement, **changes), 0, "h", "all", frozenset(CPUS), given, None, False, {}, False))
+    return {**env, "NEMO_NUMA_BOUND": text}
 
 
 @pytest.mark.parametrize(
@@ -44,7 +51,6 @@ def test_the_gpus_that_hold_work_count(start, audit, hold, env, nodes):
 @pytest.mark.parametrize(
     ("gpu_from", "hold", "expected"),
     [
-        (None, "0:520,1:9000", ([1], "used", ["rank-outside"])),
         ("environment", "0:520,1:9000", ([1], "used", ["rank-outside"])),
         ("selected", "0:520,1:9000", ([1], "used", ["rank-outside"])),
         ("environment", "0:9000,1:9000", ([0, 1], "used", ["rank-confined"])),
@@ -60,6 +66,13 @@ def test_a_record_that_is_a_guess_yields_to_the_driver(start, audit, gpu_from, h
     assert judged(audit(start([*RANK, f"hold={hold}"], record(0, gpu_from)))) == expected
 
 
+@pytest.mark.parametrize("gpu_from", ["environment", "used"])
+def test_a_rank_that_kept_all_its_few_cpus_may_run_on_them(start, audit, gpu_from):
+    kept_all = record(0, gpu_from, cpus=frozenset(CPUS))
+    assert judged(audit(start([*RANK, "hold=0:9000"], kept_all, node=None))) == ([0], "used", [])
+    assert judged(audit(start([*RANK, "hold=0:9000"], record(0, gpu_from), node=None)))[2] == ["rank-outside"]
+
+
 def test_a_rank_is_not_confined_from_a_gpu_that_another_process_feeds(start, audit):
     start([*RANK, "hold=0:60000"], {})
     assert judged(audit(start([*RANK, "hold=0:9000,1:60000"], {}, node=1))) == ([0, 1], "used", [])
@@ -71,9 +84,9 @@ def test_a_rank_that_holds_no_gpu_shows_how_its_gpu_was_chosen(host, start, audi
     jax = {**torchrun_env(0, 1), "JAX_LOCAL_DEVICE_IDS": "1"}
     assert judged(audit(start(RANK, jax, node=1))) == ([1], "environment", [])
     add_driver_program(host.folder)
-    selects = "from driver_program import *; select(0); print('ready', flush=True); time.sleep(600)"
-    followed = start([*NEMO_NUMA, "run", "--memory=none", "--", "python", "-c", selects], {})
-    assert judged(audit(followed)) == ([0], "selected", [])
+    selects = "from driver_program import *; select(1); print('ready', flush=True); time.sleep(600)"
+    followed = start([*NEMO_NUMA, "run", "--memory=none", "--", "python", "-c", selects], {}, node=None)
+    assert judged(audit(followed)) == ([1], "selected", [])
 
 
 def test_ranks_that_share_a_gpu(start, audit):
@@ -85,7 +98,7 @@ def test_ranks_that_share_a_gpu(start, audit):
 
 def test_the_remedy_fits_the_kind_of_program(start, audit):
     [python] = audit(start([*RANK, "hold=1"], {}))["findings"]
-    assert "follows torch, JAX" in python["message"] and "compiled" not in python["message"]
+    assert "follows torch and JAX" in python["message"] and "compiled" not in python["message"]
     holds_gpu_1 = 'exec 3>dev/nvidiactl; echo $$ 1 >>"$FAKE_HOLDERS"; echo ready; exec sleep 600'
     compiled = start(["sh", "-c", holds_gpu_1], record(0, "environment"))
     message = audit(compiled)["findings"][0]["message"]

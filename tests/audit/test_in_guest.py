@@ -25,6 +25,8 @@ JOB = {
     f"NEMO_NUMA_NODES=2,2,2 taskset -c 8-11 python -S {_RANK}": [],  # A node without memory.
     f"{_BOUND} python {_RANK} pinned": ["remote-pages"],
     f"numactl -N1 -m1 python -S {_RANK} shared": [],
+    f"numactl --interleave=0,1 {_BOUND} python {_RANK} large": [],  # The binding keeps the job's own policy.
+    f"numactl -m0 {_BOUND.replace(' --', ' --memory=none --')} python -S {_RANK}": ["policy-remote"],
 }
 
 
@@ -51,7 +53,7 @@ def test_audit_reports_the_kernels_facts(audited):
         GPUS[2],
         1,
         "4-7",
-        "bind:1",
+        "preferred-many:1",
         "ok",
     ]
     assert remote["by_node"]["0"] >= 32 << 20 and remote["local_share"] < 0.5
@@ -87,7 +89,9 @@ def codes(notices):
 def test_followed_workers_are_found_with_and_without_the_drivers_list(guest):
     lone_task = " ".join(f"{name}={value}" for name, value in LONE_TASK.items())
     spawner = f"{lone_task} {_BOUND} python {_RANK} {child('select=1', 'hold=1')} {child()}"
-    first_of_two = f"{_BOUND} python {_RANK} select=0 hold=0 {child('select=2 hold=0,2', variables='LOCAL_RANK=2')}"
+    first_of_two = (
+        f"LOCAL_RANK=0 {_BOUND} python {_RANK} select=0 hold=0 {child('select=2 hold=0,2', variables='LOCAL_RANK=2')}"
+    )
     misplaced = f"LOCAL_RANK=0 {_BOUND} python {_RANK} hold=3"
     script = f"{_AUDIT}; export FAKE_HOLDERS=/dev/null; {_AUDIT}"
     listed, unlisted = run_beside(guest, [spawner, first_of_two, misplaced], 6, script)
@@ -107,7 +111,7 @@ def test_a_container_believes_only_pids_of_its_own(guest):
 
 
 def test_an_erased_affinity_is_judged_by_the_ranks_own_pod(guest):
-    rank = f"{_BOUND.replace(' --', ' --follow=off --')} python {_RANK}"
+    rank = f"numactl -N1 -m1 python -S {_RANK}"  # A rank of ours would have its mask restored.
     jobs = [f"LOCAL_RANK=2 KUBERNETES_SERVICE_HOST=in-a-pod {rank}", f"LOCAL_RANK=3 {rank}"]
     rewrite = "echo 0-10 >/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpuset.cpus"
     [result] = run_beside(guest, jobs, 2, f"{rewrite}; {_AUDIT}", cpuset="0-11")
@@ -125,15 +129,4 @@ def test_a_filling_node_and_a_poor_container_are_warned_of(guest):
     assert result["ok"] and codes(result["warnings"]) == ["numa-balancing", "small-shm", "node-filling"]
     balancing, shm, filling = (warning["message"] for warning in result["warnings"])
     assert "1 of the ranks" in balancing and "64 MiB" in shm
-    assert filling.startswith("node 1 has") and "memory=host" in filling
-
-
-@pytest.mark.parametrize(
-    ("quota", "cpuset", "expected"), [("max", "0-7", ["cpuset-rewrites"]), ("800000", "0-7", []), ("max", "0-3", [])]
-)
-def test_check_warns_a_pod_whose_cpus_are_shared_and_wider_than_a_rank(guest, quota, cpuset, expected):
-    setup = f"echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; echo {quota} >$cgroup/cpu.max"
-    pod = {"KUBERNETES_SERVICE_HOST": "in-a-pod"}
-    check = ["python", "-m", "nemo_numa.check", "--numa-nodes", "0", "--memory", "host", "--json"]
-    result = guest.run(check, pod, cpuset=cpuset, setup=setup)
-    assert codes(json.loads(result.stdout)["findings"]) == expected, result.stderr
+    assert filling.startswith("node 1 has") and "memory=auto" in filling

@@ -38,7 +38,7 @@ def test_mi300_cpx(shared_data):
 def test_it_may_start_at_any_folder_and_be_packed(root, tmp_path, top):
     for path in (root / top, saved(tmp_path, packed(root / top, "amd-host", "w:gz"))):
         result = plan_file(path)
-        assert memory_of(result) == ["bind:1"] * 8 + ["bind:0"]  # Node 10 comes after node 9.
+        assert memory_of(result) == ["preferred-many:1"] * 8 + ["preferred-many:0"]  # Node 10 comes after node 9.
         assert (cpus_of(result), codes_of(result)) == ([None] * 9, [])
 
 

@@ -137,7 +137,11 @@ def test_nodes_that_share_cpus_are_the_tables_fault(tmp_path):
 
 def test_old_drivers_give_cpus_but_no_node_numbers(tmp_path):
     result = plan_file(two_gpus(tmp_path, "20-39", "0-19", columns="CPU Affinity"))
-    assert (nodes_of(result), cpus_of(result), memory_of(result)) == ([None] * 2, ["20-39", "0-19"], ["bind"] * 2)
+    assert (nodes_of(result), cpus_of(result), memory_of(result)) == (
+        [None] * 2,
+        ["20-39", "0-19"],
+        ["preferred-many"] * 2,
+    )
     assert codes_of(result) == ["nodes-unnumbered"]
 
 

@@ -73,7 +73,7 @@ def test_the_cpuset_in_a_copy_applies(host, mount, group, folder, names):
     host.write(f"{folder}/{names.format('cpus')}", "1-2,5-6")
     host.write(f"{folder}/{names.format('mems')}", "1")
     result = plan_file(host.root)
-    assert (cpus_of(result), memory_of(result)) == (["1,5", "2,6"], ["bind:1", "bind:1"])
+    assert (cpus_of(result), memory_of(result)) == (["1,5", "2,6"], ["preferred-many:1", "preferred-many:1"])
 
 
 def test_a_copy_without_dev_cannot_tell_whether_a_port_opens(host):
@@ -96,7 +96,7 @@ def test_amd_gpus(tmp_path):
     sysfs = Sysfs(tmp_path).sockets(2)
     sysfs.device("0000:c1:00.0", 1, 0x1002, 0x120000, 0x74A1)
     sysfs.device("0000:11:00.0", 0, 0x1002, 0x038000, 0x7408)
-    assert memory_of(plan_file(tmp_path)) == ["bind:0", "bind:1"]
+    assert memory_of(plan_file(tmp_path)) == ["preferred-many:0", "preferred-many:1"]
 
 
 @pytest.mark.parametrize("target", ["{outside}", "../../../../../../../outside", "cpulist"])

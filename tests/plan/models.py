@@ -1,7 +1,5 @@
 """Machines built in memory, and short ways to plan them."""
 
-from dataclasses import replace
-
 import pytest
 
 from nemo_numa._plan.plan import make_plan
@@ -47,17 +45,12 @@ def settings(**options):
     return resolve(options, {})
 
 
-def about_placement(result):
-    """Without the warning of every job that leaves a node unused, which test_memory_room.py is about."""
-    return replace(result, warnings=[warning for warning in result.warnings if warning.code != "memory-room"])
-
-
 def plan(host, ranks=None, **options):
-    return about_placement(make_plan(host, settings(**options), ranks))
+    return make_plan(host, settings(**options), ranks)
 
 
 def plan_file(path, ranks=None, visible_devices=None, allowed_cpus=None, **options):
-    return about_placement(answer(Request(str(path), options, ranks, visible_devices, allowed_cpus), {})[0])
+    return answer(Request(str(path), options, ranks, visible_devices, allowed_cpus), {})[0]
 
 
 def cpus_of(result):

@@ -2,6 +2,7 @@
 
 import errno
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,6 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from dataclasses import replace
 from tests.captures.samples import saved
 from tests.plan.models import codes_of, nodes_of, plan, plan_file, refusal, settings
 from tests.support.machines import KFD, Sysfs

@@ -22,7 +22,11 @@ def two_nodes_a_socket(gpu_nodes, limits):
 
 def test_job_with_cpus_on_the_sockets_other_node_runs_there():
     result = plan(two_nodes_a_socket([0], cpuset("4-9,20-25")))
-    assert (cpus_of(result), memory_of(result), codes_of(result)) == (["4-7,20-23"], ["bind:1"], ["cpus-other-node"])
+    assert (cpus_of(result), memory_of(result), codes_of(result)) == (
+        ["4-7,20-23"],
+        ["preferred-many:1"],
+        ["cpus-other-node"],
+    )
     assert result.ranks[0].numa == 0 and "runs on node 1" in result.warnings[0].cause
 
 
@@ -32,21 +36,28 @@ def test_job_with_cpus_only_on_the_other_socket_is_still_refused():
 
 def test_rank_returns_to_its_gpus_node_if_only_its_mask_is_on_the_other():
     result = plan(two_nodes_a_socket([0], cpuset("0-7,16-23", mask="4-7")))
-    assert (cpus_of(result), memory_of(result), codes_of(result)) == (["0-3,16-19"], ["bind:0"], ["mask-moved"])
+    assert (cpus_of(result), memory_of(result), codes_of(result)) == (
+        ["0-3,16-19"],
+        ["preferred-many:0"],
+        ["mask-moved"],
+    )
 
 
 def test_displaced_rank_divides_the_other_node_with_that_nodes_own_ranks():
     result = plan(two_nodes_a_socket([0, 1], cpuset("4-7,20-23")), cpus="exclusive")
-    assert (cpus_of(result), memory_of(result)) == (["4-5,20-21", "6-7,22-23"], ["bind:1", "bind:1"])
+    assert (cpus_of(result), memory_of(result)) == (
+        ["4-5,20-21", "6-7,22-23"],
+        ["preferred-many:1", "preferred-many:1"],
+    )
 
 
 @pytest.mark.parametrize(
     ("mask", "policy", "cpus", "memory"),
     [
-        (None, "node", "6-11", "bind:1-2"),
-        ("6-7", "node", "6-7", "bind:1"),
-        (None, "exclusive", "8-11", "bind:2"),
-        (None, "socket", "6-11", "bind:0"),
+        (None, "node", "6-11", "preferred-many:1-2"),
+        ("6-7", "node", "6-7", "preferred-many:1"),
+        (None, "exclusive", "8-11", "preferred-many:2"),
+        (None, "socket", "6-11", "preferred-many:0"),
     ],
 )
 def test_four_nodes_a_socket(mask, policy, cpus, memory):
@@ -61,7 +72,7 @@ def test_a_rank_finds_the_sockets_without_a_policy_that_needs_them(tmp_path):
     host = discover(settings(numa_nodes="2"), {}, Tree(str(tmp_path)))
     host.limits = cpuset("6-7")
     placement = Planner(host, settings(numa_nodes="2"), Siblings(1)).place(0, 0)
-    assert (format_list(placement.cpus), placement.memory_label) == ("6-7", "bind:3")
+    assert (format_list(placement.cpus), placement.memory_label) == ("6-7", "preferred-many:3")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The CPU policies, under masks, cpusets and hidden peers."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -11,7 +12,6 @@ from nemo_numa._rank.idsets import format_list, parse_list
 from nemo_numa._rank.machine import Limits, Node
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from dataclasses import replace
 from tests.plan.models import codes_of, cpus_of, cpuset, gpu, machine, plan, refusal, settings
 
 

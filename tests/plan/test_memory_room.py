@@ -1,11 +1,12 @@
 """What a strict bind leaves each rank, and ranks with several GPUs."""
 
+from dataclasses import replace
+
 import pytest
 
 from nemo_numa._plan.plan import make_plan
 from nemo_numa._rank.hazards import hazards
 from nemo_numa._rank.machine import Gpu, Limits, Location
-from dataclasses import replace
 from tests.plan.models import codes_of, cpus_of, gpu, machine, plan, port, refusal, settings
 from tests.support.machines import GIB
 
@@ -13,11 +14,11 @@ from tests.support.machines import GIB
 @pytest.mark.parametrize(
     ("ranks", "options", "rooms"),
     [
-        (4, {}, [32, 32, 32, 32]),
-        (3, {}, [32, 32, 64]),
-        (4, {"memory": "host"}, [32, 32, 32, 32]),
-        (1, {"memory": "host"}, [128]),
-        (2, {"gpus_per_rank": "2"}, [64, 64]),
+        (4, {"memory": "bind"}, [32, 32, 32, 32]),
+        (3, {"memory": "bind"}, [32, 32, 64]),
+        (2, {"memory": "bind", "gpus_per_rank": "2"}, [64, 64]),
+        (1, {}, [None]),
+        (1, {"memory": "host"}, [None]),
         (1, {"memory": "preferred"}, [None]),
     ],
 )
@@ -28,17 +29,19 @@ def test_room_is_the_nodes_memory_over_the_ranks_that_share_it(ranks, options, r
 @pytest.mark.parametrize(
     ("ranks", "limit", "memory", "codes"),
     [
-        (2, None, "auto", ["memory-room"]),
-        (2, 100 * GIB, "auto", ["memory-limit"]),
-        (2, 60 * GIB, "auto", []),
+        (2, None, "bind", ["memory-room"]),
+        (2, 100 * GIB, "bind", ["memory-limit"]),
+        (2, 60 * GIB, "bind", []),
         (2, None, "host", []),
-        (4, None, "auto", []),
+        (2, None, "auto", []),
+        (2, 100 * GIB, "auto", []),
+        (4, None, "bind", []),
     ],
 )
 def test_local_rank_0_warns_when_the_jobs_nodes_hold_less_than_it_could_use(ranks, limit, memory, codes):
     first, *others = make_plan(machine(limits=Limits(memory=limit)), settings(memory=memory), ranks).ranks
     assert [notice.code for notice in first.notices] == codes
-    assert all("memory=host" in notice.remedy for notice in first.notices)
+    assert all("memory=auto" in notice.remedy for notice in first.notices)
     assert not any(rank.notices for rank in others)
 
 
@@ -54,7 +57,7 @@ def test_gpus_that_span_nodes_give_both_and_a_warning():
     result = plan(machine(), gpus_per_rank="4")
     assert (cpus_of(result), result.ranks[0].memory_label, codes_of(result)) == (
         ["0-15"],
-        "bind:0-1",
+        "preferred-many:0-1",
         ["gpus-span-nodes"],
     )
     assert refusal(plan, machine(), 2, gpus_per_rank="3").code == "too-many-ranks"

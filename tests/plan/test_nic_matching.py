@@ -1,13 +1,13 @@
 """The matching against brute force, and its independence of names and order."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nemo_numa._rank.plan.nic_matching import CostTable, match_nics, nic_distance
-from dataclasses import replace
 from tests.plan.models import gpu, machine, plan, port
 
 cost_tables = st.integers(1, 4).flatmap(

@@ -14,6 +14,7 @@ from tests.support.machines import GIB, Sysfs
 
 def with_gpu_memory(host):
     host.nodes |= {2: Node(frozenset(), 96 * GIB), 10: Node(frozenset(), 96 * GIB)}
+    host.reports_gpu_memory = True
     return host
 
 
@@ -29,7 +30,7 @@ def test_addresses_are_numbers(text, address):
 def test_local_cpus_decide_when_the_node_is_unknown_or_gpu_memory(reported):
     host = with_gpu_memory(machine(gpus=(gpu(1, reported, local_cpus=parse_list("4-7,12-15")),)))
     result = plan(host)
-    assert (nodes_of(result), cpus_of(result), memory_of(result)) == ([1], ["4-7,12-15"], ["bind:1"])
+    assert (nodes_of(result), cpus_of(result), memory_of(result)) == ([1], ["4-7,12-15"], ["bind:0-1"])
 
 
 def test_a_garbled_file_stops_only_the_ranks_that_need_it(tmp_path):
@@ -85,7 +86,7 @@ def test_sparse_nodes_offline_cpus_and_devices_that_are_not_gpus(tmp_path):
 @pytest.mark.parametrize(
     ("memory", "expected"),
     [
-        ("auto", ["bind:0", "bind:1"]),
+        ("auto", ["bind:0-1", "bind:0-1"]),
         ("bind", ["bind:0", "bind:1"]),
         ("preferred", ["preferred:0", "preferred:1"]),
         ("host", ["bind:0-1", "bind:0-1"]),
@@ -105,18 +106,10 @@ def test_memory_moves_to_the_nearest_usable_node(cause):
     else:
         host.limits = Limits(memory_nodes=parse_list("0-2"))
     result = plan(host)
-    assert (nodes_of(result), memory_of(result)) == ([3], ["bind:2"])
+    assert (nodes_of(result), memory_of(result)) == ([3], ["preferred-many:2"])
     assert cause in result.warnings[0].cause
 
 
 def test_no_allowed_memory_node_is_an_error():
     host = with_gpu_memory(machine(limits=Limits(memory_nodes=parse_list("2"))))
     assert refusal(plan, host).code == "no-memory-node"
-
-
-def test_a_memory_limit_above_the_jobs_nodes_names_host():
-    limits = Limits(memory=100 * GIB)
-    (warning,) = plan(machine([0, 0], limits=limits)).warnings
-    assert (warning.code, "memory=host" in warning.remedy) == ("memory-limit", True)
-    assert plan(machine([0, 1], limits=limits)).warnings == []
-    assert plan(machine([0, 0], limits=limits), memory="host").warnings == []

@@ -14,11 +14,11 @@ def test_json_from_standard_input():
     report = json.loads(result.stdout)
     assert [each["port"] for each in report.pop("rejected_nics")] == ["mlx5_2:1", "mlx5_0:1"]
     rank = {"local_rank": 0, "gpu_pci": "0000:80:01.0", "numa": 1, "cpus": "2-3,6-7"}
-    rank["memory"] = {"policy": "bind", "nodes": [1]}
+    rank["memory"] = {"policy": "preferred-many", "nodes": [1]}
     rank["nics"] = [{"name": "mlx5_3", "port": 1, "pci": "0000:80:03.0", "distance": "PHB"}]
-    rank |= {"room": 64 << 30, "gpus": ["0000:80:01.0"], "numa_nodes": [1]}
-    assert "memory=host" in report.pop("warnings")[0]
-    assert report == {"schema": 1, "source": "hwloc", "warning_codes": ["memory-room"], "ranks": [rank]}
+    rank |= {"room": None, "gpus": ["0000:80:01.0"], "numa_nodes": [1]}
+    assert "gpus_per_rank" in report.pop("warnings")[0]
+    assert report == {"schema": 1, "source": "hwloc", "warning_codes": ["one-rank-many-gpus"], "ranks": [rank]}
 
 
 def test_variables_apply_to_a_file_but_the_shells_gpus_do_not():

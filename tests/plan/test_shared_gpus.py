@@ -17,7 +17,13 @@ def test_local_rank_r_gets_gpu_r_over_n():
 
 
 def test_room_counts_only_the_ranks_that_exist():
-    assert [rank.room // GIB for rank in plan(machine(), 5, ranks_per_gpu="2").ranks] == [16, 16, 16, 16, 64]
+    assert [rank.room // GIB for rank in plan(machine(), 5, ranks_per_gpu="2", memory="bind").ranks] == [
+        16,
+        16,
+        16,
+        16,
+        64,
+    ]
 
 
 def test_ranks_can_share_a_group_of_gpus():

@@ -13,7 +13,7 @@ from tests.support.machines import GIB
 
 def placed(host, siblings, local_rank, gpu=0, **options):
     placement = Planner(host, settings(**options), siblings).place(local_rank, gpu)
-    codes = [notice.code for notice in placement.notices if notice.code != "memory-room"]
+    codes = [notice.code for notice in placement.notices]
     return format_list(placement.cpus), codes
 
 
@@ -62,12 +62,12 @@ def test_ranks_of_unknown_number_without_gpus_each_get_a_core():
 
 def test_room_is_shared_by_exactly_the_ranks_that_there_are():
     def rooms(host, ranks, **options):
-        return [rank.room // GIB for rank in plan(host, ranks, **options).ranks]
+        return [rank.room // GIB for rank in plan(host, ranks, memory="bind", **options).ranks]
 
     assert rooms(machine([0, 0, 0, 0]), 3) == [21, 21, 21]
     assert rooms(machine([0, 0, 0, 0, 1, 1]), 2, gpus_per_rank="2") == [32, 32]
     assert rooms(machine([], nodes=1), 4) == [16] * 4
-    own_gpu = Planner(machine([0, 0, 0, 0], visible=(1,)), settings(), Siblings(2))
+    own_gpu = Planner(machine([0, 0, 0, 0], visible=(1,)), settings(memory="bind"), Siblings(2))
     assert own_gpu.place(1, 0).room == 32 * GIB
 
 
@@ -89,21 +89,27 @@ def test_surplus_rank_reports_a_nic_beside_the_visible_gpu():
 
 def test_one_visible_gpu_is_the_ranks_own_unless_all_ranks_see_it():
     planner, second = Planner(machine(visible=(2,)), settings()), identify({"LOCAL_RANK": "1"})
-    assert (guess_gpus(planner, second, []), guess_gpus(planner, second, [], own_list=False)) == ((0,), (1,))
+    assert (guess_gpus(planner, second), guess_gpus(planner, second, own_list=False)) == ((0,), (1,))
 
 
 def test_process_without_a_launcher_is_a_rank_only_if_it_has_no_choice():
-    assert guess_gpus(Planner(machine(), settings(numa_nodes="1,1")), Identity(), []) == (0,)
+    assert guess_gpus(Planner(machine(), settings(numa_nodes="1,1")), Identity()) == (0,)
     for planner in (Planner(machine([0, 1]), settings()), Planner(machine(), settings(numa_nodes="0,1"))):
         with pytest.raises(NoRankError, match="no launcher has set a local rank"):
-            guess_gpus(planner, Identity(), [])
+            guess_gpus(planner, Identity())
 
 
-@pytest.mark.parametrize(("gpu_nodes", "codes"), [([0, 1], ["one-rank-many-gpus"]), ([1, 1], [])])
-def test_only_rank_is_warned_if_its_gpus_are_on_several_nodes(gpu_nodes, codes):
-    notices = []
-    guess_gpus(Planner(machine(gpu_nodes), settings()), identify({"LOCAL_RANK": "0", "WORLD_SIZE": "1"}), notices)
-    assert [notice.code for notice in notices] == codes
+@pytest.mark.parametrize(
+    ("gpu_nodes", "options", "codes"),
+    [
+        ([0, 1], {}, ["one-rank-many-gpus"]),
+        ([1, 1], {}, []),
+        ([0, 1], {"gpus_per_rank": "1"}, []),
+        ([0, 1], {"numa_nodes": "0"}, []),
+    ],
+)
+def test_only_rank_is_warned_if_its_gpus_are_on_several_nodes(gpu_nodes, options, codes):
+    assert codes_of(plan(machine(gpu_nodes), 1, **options)) == codes
 
 
 @pytest.mark.parametrize(

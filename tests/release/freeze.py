@@ -132,6 +132,13 @@ def write_interface(release, package, folder, standins):
     write_json(release.frozen / "interface.json", interface)
 
 
+def write_outcomes_on_a_host(release, package, folder, standins):
+    found = {}
+    for number, line in enumerate(observe.ON_A_HOST):
+        found[line] = observe.outcome_on_a_host(package, line, folder / f"host-{number}", standins)
+    write_json(release.frozen / "on_a_host.json", found)
+
+
 def main(version):
     [release] = [release for release in RELEASES if release.version == version]
     release.frozen.mkdir(exist_ok=True)
@@ -144,6 +151,7 @@ def main(version):
             write_lab(release, package, folder)
         write_experiment(release, package, folder)
         write_interface(release, package, folder, standins)
+        write_outcomes_on_a_host(release, package, folder, standins)
 
 
 if __name__ == "__main__":

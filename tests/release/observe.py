@@ -5,14 +5,17 @@ import json
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from tests.cluster.support import dra
 from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import listing, node, nrt
+from tests.launchers.host import GPUS, sandbox
 from tests.nccl_test.standin_perf import table
 from tests.release.package import V1_0, V1_1, stdout_of
-from tests.release.ranks import TwoNodes, audit_ranks
+from tests.release.ranks import TwoNodes
+from tests.support.cli import OWN_PID_NAMESPACE
 from tests.support.logs import job_lines, rank_line, write
 from tests.support.standins import log_fields, torchrun_env
 
@@ -57,8 +60,8 @@ _ON_FILES_SINCE_1_1 = [
 ]
 # Each line, and the first release that had it.
 ON_FILES = {**dict.fromkeys(_ON_FILES_SINCE_1_0, V1_0), **dict.fromkeys(_ON_FILES_SINCE_1_1, V1_1)}
-# Which of their lists are empty, and which values null, depends on the machine.
-ON_THIS_MACHINE = [
+# Which of their lists are empty, and which values null, depends on the machine. So they run on a made-up one.
+ON_A_HOST = [
     "check --numa-nodes 0 --json",
     "check --numa-nodes 999 --json",
     "capture --json",
@@ -75,7 +78,14 @@ ON_A_CLUSTER = [
 ]
 
 _RUN = [sys.executable, "-m", "nemo_numa.run", "--numa-nodes=0", "--"]
-_WAITING_RANK = "import os, subprocess; print(os.getpid(), flush=True); subprocess.run('cat')"
+# A rank whose worker audits it.
+_AUDITED_RANK = """
+import os, subprocess, sys
+subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+sys.exit(subprocess.call([sys.executable, "-m", "nemo_numa", "audit", str(os.getpid()), "--json"]))
+"""
+# Only a strict bind gives a rank a `room`. It was the default until release 2.
+_STRICT_BIND = {"NEMO_NUMA_MEMORY": "bind"}
 
 
 def write_inputs(folder):
@@ -107,9 +117,11 @@ def outcome(package, line, folder, env=None):
     """A command's exit code, and the shape of the JSON that it prints."""
     if line.startswith("run "):
         env = {"NEMO_NUMA_NODES": "0"}
+    if line.startswith(("plan ", "check ")):
+        env = {**(env or {}), **_STRICT_BIND}
     if line == "audit {rank} --json":
-        rank = [*_RUN, "env", sys.executable, "-c", _WAITING_RANK]
-        result = audit_ranks(package, [(rank, package.environment(torchrun_env(0, 1)))], folder)
+        rank = [*_RUN[1:], "env", sys.executable, "-c", _AUDITED_RANK]
+        result = package.python(*rank, cwd=folder, env={**env, **torchrun_env(0, 1)})
     else:
         line = line.replace("{run}", shlex.join(_RUN))
         line = line.replace("{charts}", shlex.join(map(str, CHART_FLAGS["numa-scheduler"])))
@@ -119,6 +131,13 @@ def outcome(package, line, folder, env=None):
     if "--json" in line and result.stdout:
         shapes = json_shapes(json.loads(result.stdout))
     return {"exit_code": result.returncode, "json": shapes}
+
+
+def outcome_on_a_host(package, line, folder, standins):
+    """The host has one node, four GPUs and a PID namespace of its own."""
+    folder.mkdir(exist_ok=True)
+    package = replace(package, enter=(*sandbox(folder, nodes=1), *OWN_PID_NAMESPACE))
+    return outcome(package, line, folder, standins.driver(GPUS))
 
 
 def helm_and_cluster(plane, tools, folder, path):
@@ -152,7 +171,7 @@ def log_keys(package, folder, standins, since):
     """The keys of each kind of line that the release `since` could write. For an error, the keys that begin it."""
 
     def log_of(*arguments, env):
-        return package.command("run", *arguments, cwd=folder, env={"NODE_NAME": "n1", **env}).stderr
+        return package.command("run", *arguments, cwd=folder, env={"NODE_NAME": "n1", **_STRICT_BIND, **env}).stderr
 
     rank = torchrun_env(0, 1)
     before_code, code, _ = log_of("--numa-nodes", "999", "--", "true", env=rank).partition(" code=")

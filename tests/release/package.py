@@ -9,16 +9,10 @@ from pathlib import Path
 
 from tests.support.paths import ROOT
 
-# A release writes a preamble through private modules, which 1.1.0 moved.
 _WRITE_PREAMBLE = """
-import json, sys, nemo_numa
-if nemo_numa.__version__ == "1.0.0":
-    from nemo_numa._submit import payload, preamble
-else:
-    from nemo_numa._carry import payload, preamble
-program, *arguments = json.loads(sys.argv[1])
-target = preamble.Target(arguments, python=True) if program == "python" else preamble.Target([program, *arguments])
-print("#!/usr/bin/bash", preamble.render(payload.option_flags(json.loads(sys.argv[2])), target), sep="\\n")
+import pathlib, sys
+from nemo_numa._submit import preamble
+preamble.write(pathlib.Path(sys.argv[1]), [], preamble.Target(sys.argv[2:]))
 """
 
 
@@ -26,6 +20,7 @@ print("#!/usr/bin/bash", preamble.render(payload.option_flags(json.loads(sys.arg
 class Package:
     parent: Path  # The folder that holds nemo_numa.
     interpreter: str = sys.executable
+    enter: tuple[str, ...] = ()  # The words that start a command on a made-up host.
 
     def environment(self, variables=None):
         return {**os.environ, "PYTHONPATH": str(self.parent), **(variables or {})}
@@ -33,7 +28,7 @@ class Package:
     def python(self, *arguments, cwd, env=None):
         """`cwd` comes first on Python's path, so it must not be the checkout."""
         return subprocess.run(
-            [self.interpreter, *map(str, arguments)],
+            [*self.enter, self.interpreter, *map(str, arguments)],
             cwd=cwd,
             env=self.environment(env),
             stdin=subprocess.DEVNULL,
@@ -45,14 +40,14 @@ class Package:
     def command(self, *arguments, cwd, env=None):
         return self.python("-m", "nemo_numa", *arguments, cwd=cwd, env=env)
 
-    def write_preamble(self, path, command, **options):
-        """Write the script that carries this package to `command`. Returns the words that start the script."""
-        written = self.python("-c", _WRITE_PREAMBLE, json.dumps(command), json.dumps(options), cwd=path.parent)
-        path.write_text(stdout_of(written))
-        return ["python" if command[0] == "python" else "bash", str(path)]
+    def write_preamble(self, path, command):
+        """Write the files that carry this package to `command`. Returns the words that start them."""
+        stdout_of(self.python("-c", _WRITE_PREAMBLE, path, *command, cwd=path.parent))
+        return ["bash", str(path)]
 
     def source(self):
-        return "".join(path.read_text() for kind in ("py", "sh") for path in self.parent.glob(f"nemo_numa/**/*.{kind}"))
+        paths = [path for kind in ("py", "sh", "txt") for path in self.parent.glob(f"nemo_numa/**/*.{kind}")]
+        return "".join(path.read_text() for path in paths)
 
 
 TODAY = Package(ROOT)
@@ -75,15 +70,17 @@ class Release:
     def interface(self):
         return json.loads((self.frozen / "interface.json").read_text())
 
+    @property
+    def outcomes_on_a_host(self):
+        return json.loads((self.frozen / "on_a_host.json").read_text())
+
     def is_at_least(self, other):
         return RELEASES.index(self) >= RELEASES.index(other)
 
     def unpack(self, folder):
-        """The package as this release had it, or None where the clone lacks the commit."""
+        """The package as this release had it. Only freeze.py runs an old release."""
         paths = ["nemo_numa", *(["nemo_numa.pth"] if self.is_at_least(V1_1) else [])]
-        archive = subprocess.run(["git", "-C", ROOT, "archive", self.commit, *paths], capture_output=True)
-        if archive.returncode:
-            return None
+        archive = subprocess.run(["git", "-C", ROOT, "archive", self.commit, *paths], capture_output=True, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         return Package(folder)
 

@@ -1,15 +1,11 @@
-"""Running the ranks of any release: on a made-up host with two nodes, or while `audit` looks at them."""
+"""Running ranks on a made-up host with two nodes."""
 
-import json
 import os
 import subprocess
-import sys
 
 from tests.launchers.host import GPUS, sandbox
-from tests.support.cli import OWN_PID_NAMESPACE
 from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.image import Image
-from tests.support.paths import require_program
 
 _SELECT_GPU = """
 import os, sys, torch
@@ -19,13 +15,6 @@ print(*at_start, "->", *os.sched_getaffinity(0))
 """
 # A shell function that does what torchrun does for one of four ranks.
 _AS_RANK = 'as_rank() { LOCAL_RANK=$1 RANK=$1 LOCAL_WORLD_SIZE=4 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=job "${@:2}"; }'
-_START_RANKS_AND_AUDIT = """
-import json, subprocess, sys
-pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-ranks = [subprocess.Popen(command, env=env, **pipes) for command, env in json.load(sys.stdin)]
-pids = [rank.stdout.readline().strip() for rank in ranks]
-sys.exit(subprocess.call([sys.executable, "-m", "nemo_numa", "audit", *pids, "--json", *sys.argv[1:]]))
-"""
 
 
 class TwoNodes:
@@ -40,7 +29,7 @@ class TwoNodes:
             for part in installed.parent.glob("nemo_numa*"):  # The package and, since 1.1.0, its .pth file.
                 (image.site / part.name).symlink_to(part)
         self.env = {
-            "PATH": f"{image.bin}:{os.defpath}",
+            "PATH": f"{image.bin}:{standins.smi}:{os.defpath}",
             "TMPDIR": str(folder),
             "NEMO_NUMA_MEMORY": "none",  # The kernel has no node 1.
             **standins.driver(GPUS),
@@ -63,21 +52,3 @@ class TwoNodes:
         ended = subprocess.run([*self.enter, *command], cwd=self.folder, env=env, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
         return ended
-
-
-def audit_ranks(package, ranks, folder, host=None):
-    """The result of `package`'s audit of some ranks, which end with the PID namespace that they share with the audit.
-
-    Each rank is a command and its environment. The command prints its PID, and then reads its input to the end.
-    On a made-up `host`, pages are not judged, because its second node has no real memory.
-    """
-    enter = host.enter if host else [require_program("bwrap"), "--dev-bind", "/", "/", "--die-with-parent"]
-    flags = ["--min-local=0"] if host else []
-    return subprocess.run(
-        [*enter, *OWN_PID_NAMESPACE, sys.executable, "-c", _START_RANKS_AND_AUDIT, *flags],
-        input=json.dumps(ranks),
-        cwd=folder,
-        env=package.environment(host.env if host else None),
-        capture_output=True,
-        text=True,
-    )

@@ -25,7 +25,7 @@ def test_examples(page, tmp_path):
 
 
 def run_on_loopback(script, folder):
-    (folder / "train.py").write_text("print('trains with ' + open('/proc/self/numa_maps').read().split()[1])")
+    (folder / "train.py").write_text("print('trains with ' + open('/proc/self/numa_maps').readline().split(' ', 1)[1])")
     allow = ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe")
     env = {**ON_NODE_0, **{f"OMPI_{name}": "1" for name in allow}}
     return run_shell(f"{shlex.join(on_loopback(folder, 'bash', '-eo', 'pipefail', '-c', script))} 2>&1", folder, env)
@@ -35,14 +35,14 @@ def run_on_loopback(script, folder):
 def test_commands_in_the_readme(tmp_path):
     [commands] = examples("../README.md", "bash")
     output = run_on_loopback(commands, tmp_path)
-    assert "Every rank can start." in output and output.count("trains with bind:0") == 8
+    assert "Every rank can start." in output and output.count("trains with prefer (many):0") == 8
 
 
 @pytest.mark.slow
 def test_getting_started(tmp_path):
     check, wrap, report = (run_on_loopback(step, tmp_path) for step in examples("getting-started.md", "bash"))
     assert "Every rank can start." in check
-    assert wrap.count("trains with bind:0") == 8
+    assert wrap.count("trains with prefer (many):0") == 8
     assert "8 of 8" in report
 
 
@@ -51,8 +51,7 @@ def test_getting_started(tmp_path):
 def test_getting_started_shows_what_check_prints(guest):
     [example] = examples("getting-started.md", "console")
     printed = guest.run(["python", "-m", "nemo_numa", "check"]).stdout
-    # The kernel keeps a varying part of each node for itself, so the room may differ.
-    assert re.sub(r"[\d.]+GiB", "", printed).split() == re.sub(r"[\d.]+GiB", "", example).split()[3:]
+    assert printed.split() == example.split()[3:]
 
 
 def test_getting_started_shows_the_real_preamble_and_log_keys(tmp_path):
@@ -68,7 +67,7 @@ def test_mpirun_line(tmp_path):
     (tmp_path / "solver").write_text("#!/bin/sh\nexec python train.py")
     (tmp_path / "solver").chmod(0o755)
     [line] = re.findall(r"`(mpirun --bind-to .*)`", (ROOT / "docs/launchers.md").read_text())
-    assert run_on_loopback(line, tmp_path).count("trains with bind:0") == 8
+    assert run_on_loopback(line, tmp_path).count("trains with prefer (many):0") == 8
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,6 +14,16 @@ from tests.release.package import RELEASES, TODAY
 from tests.support.paths import require_program
 
 INTERFACES = [release.interface for release in RELEASES]
+# All that release 2 has taken away on purpose. The changelog has the upgrade step for each.
+REMOVED = {
+    # Nothing is unpacked any more, so no hook is kept in memory.
+    "codes": {"hook-in-memory"},
+    # It would wake the hook of an older release in the job's image. A user's 0 is still read.
+    "variables that a rank sets": {"NEMO_NUMA_FOLLOWING"},
+    # `site` now writes the agent's files, in place of the TaskProlog, the admission policy and the runtime patch.
+    "nemo-numa site slurm": {"--after", "--install-path", "--every-job"},
+    "nemo-numa site kubernetes": {"--kubernetes-version", "--runtime", "--site-packages"},
+}
 SET_BY_A_RANK = {"NEMO_NUMA_BOUND", "NEMO_NUMA_FOLLOWING"}
 
 
@@ -69,29 +79,30 @@ def test_commands_and_flags(tmp_path):
         for flag, new in today[command].items():
             assert not new["required"] or old_flags[flag]["required"], (command, flag)
         for flag, old in old_flags.items():
+            if flag in REMOVED.get(command, ()):
+                continue
             new = today[command][flag]
             assert new["takes_value"] == old["takes_value"], (command, flag)
             assert new["repeats"] or not old["repeats"], (command, flag)
             assert old["default"] in (None, new["default"]), (command, flag)
 
 
-@pytest.mark.parametrize("variable", sorted(ever_released("variables") - SET_BY_A_RANK))
+# test_wheel.py shows that NEMO_NUMA_SITE is read.
+@pytest.mark.parametrize("variable", sorted(ever_released("variables") - SET_BY_A_RANK - {"NEMO_NUMA_SITE"}))
 def test_a_variable_is_read(variable, tmp_path):
     result = TODAY.command("run", "--", "true", cwd=tmp_path, env={"NEMO_NUMA_NODES": "0", variable: "?:?"})
     assert result.returncode == 78 and "code=bad-option" in result.stderr
 
 
-def test_a_bound_rank_has_its_variable(tmp_path):
-    assert TODAY.command("run", "--numa-nodes", "0", "--", "printenv", "NEMO_NUMA_BOUND", cwd=tmp_path).stdout.strip()
-
-
-def test_a_followed_command_has_its_variable(tmp_path):
-    assert TODAY.command("run", "--", "sh", "-c", "echo $NEMO_NUMA_FOLLOWING", cwd=tmp_path).stdout.strip()
+def test_the_variables_that_a_rank_sets(tmp_path):
+    printed = TODAY.command("run", "--numa-nodes", "0", "--", "sh", "-c", "env", cwd=tmp_path).stdout
+    names = {line.partition("=")[0] for line in printed.splitlines()}
+    assert SET_BY_A_RANK - names == REMOVED["variables that a rank sets"]
 
 
 def test_codes():
     today = set(re.findall(r'(?:"|code=)([a-z-]+)(?=["\s])', TODAY.source()))
-    assert sorted(ever_released("codes") - today) == []
+    assert ever_released("codes") - today == REMOVED["codes"]
 
 
 def test_log_keys_keep_their_order(tmp_path, standins):
@@ -106,12 +117,11 @@ def test_exit_code_and_json(line, tmp_path):
     assert_covers_every_release(line, observe.outcome(TODAY, line, tmp_path))
 
 
-@pytest.mark.parametrize("line", observe.ON_THIS_MACHINE)
-def test_exit_code_and_json_that_depend_on_the_machine(line, tmp_path, package_of):
-    """The frozen files come from another machine, so each release itself says what to expect on this one."""
-    today = observe.outcome(TODAY, line, tmp_path)
+@pytest.mark.parametrize("line", observe.ON_A_HOST)
+def test_exit_code_and_json_on_a_host(line, tmp_path, standins):
+    today = observe.outcome_on_a_host(TODAY, line, tmp_path, standins)
     for release in RELEASES:
-        old = observe.outcome(package_of(release), line, tmp_path)
+        old = release.outcomes_on_a_host[line]
         assert old["json"]
         assert_covers(line, today, old)
 

@@ -14,7 +14,7 @@ from nemo_numa._cli.app import build_app
 from tests.cluster.support.objects import node, nrt
 from tests.support.cli import nemo_numa as run_command
 from tests.support.paths import ROOT
-from tests.support.standins import log_fields
+from tests.support.standins import log_fields, write_preamble
 
 PAGE = (ROOT / "docs/interface.md").read_text()
 
@@ -68,8 +68,11 @@ def test_help_gives_an_example_in_plain_text(name):
     assert text.isascii() and "\x1b" not in text
 
 
-def test_version():
-    assert run_command("--version").stdout == f"nemo-numa {nemo_numa.__version__}\n"
+def test_version(tmp_path):
+    version, checksum = run_command("--version").stdout.splitlines()
+    assert version == f"nemo-numa {nemo_numa.__version__}"
+    write_preamble(tmp_path / "task.numa.sh", ["train.py"])
+    subprocess.run(["sha256sum", "--check", "--strict"], input=checksum, text=True, cwd=tmp_path, check=True)
     assert f"## {nemo_numa.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
@@ -80,7 +83,7 @@ def test_variables():
 
 
 def test_log_line():
-    result = run_command("run", "--numa-nodes", "0", "--", "true", env={"NODE_NAME": "n1"})
+    result = run_command("run", "--numa-nodes", "0", "--memory", "bind", "--", "true", env={"NODE_NAME": "n1"})
     only_in_some = ("gpus", "numa_nodes", "expect")
     assert list(log_fields(result.stderr)) == [key for key in " ".join(table("Key")).split() if key not in only_in_some]
 

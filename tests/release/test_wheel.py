@@ -51,10 +51,3 @@ def test_its_pth_file_follows_only_under_the_site_switch(wheel, standins, tmp_pa
 def test_its_preamble_binds_in_a_bare_image(wheel, bare_host, tmp_path):
     task = wheel.write_preamble(tmp_path / "task.numa.sh", bare_host.script("python select_gpu.py 3"))
     assert bare_host.run(task, torchrun_env(3, 4)).stdout == "1 -> 1\n"
-
-
-def test_the_hook_that_it_writes_for_slurm_binds_in_a_bare_image(wheel, bare_host, tmp_path):
-    stdout_of(wheel.command("site", "slurm", "site", cwd=tmp_path))
-    [hook] = tmp_path.glob("site/*/follow/hook")
-    assert str(hook) in (tmp_path / "site/task-prolog").read_text()
-    assert bare_host.run(SELECTS_GPU_3, {"NEMO_NUMA_SITE": "1", "PYTHONPATH": str(hook)}).stdout == "0 1 -> 1\n"

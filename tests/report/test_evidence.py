@@ -1,5 +1,7 @@
 """How the ranks know their GPUs: the field `gpu_from`."""
 
+import pytest
+
 from tests.report.test_report import report  # noqa: F401
 from tests.support.in_process import command
 from tests.support.logs import job_lines, rank_line, write
@@ -34,6 +36,39 @@ def test_confirmed_line_turns_a_guess_into_evidence(report):
     assert (result.codes(), result.json["ranks"], counts(result)) == ([], 8, (2, 6))
     alone = rank_line(0, world=1, pid=7, gpu_from="environment")
     assert counts(report([alone, confirmed(0, "0000:18:00.0")])) == (1, 0)
+
+
+@pytest.mark.parametrize("pid", [{}, {"pid": 7}])
+@pytest.mark.parametrize(
+    ("end", "memory"),
+    [
+        (" memory=preferred-many:0", "preferred-many:0"),
+        (" memory=preferred-many:0step 1", "preferred-many:0"),
+        ("", "bind:0-1"),
+    ],
+)
+def test_confirmed_line_replaces_the_policy_of_a_guess(report, pid, end, memory):
+    guess = rank_line(0, world=1, memory="bind:0-1", gpu_from="environment", **pid)
+    result = report(
+        [guess, f"[nemo_numa] confirmed: host=n0 rank=0 local_rank=0 gpu_pci=0000:18:00.0 gpu_from=used{end}"]
+    )
+    assert result.json["layouts"][0]["ranks"][0]["memory"] == memory
+
+
+TWO_BINDERS = "[nemo_numa] warning: host=n0 rank=0 local_rank=0 code=two-binders it has moved. Remedy: remove it."
+
+
+@pytest.mark.parametrize(
+    ("further", "warnings"),
+    [
+        pytest.param([TWO_BINDERS, rank_line(0, cpus="0-31", gpu_from="used")], ["two-binders"], id="a wider mask"),
+        pytest.param([rank_line(0, memory="interleave:0-1", gpu_from="used")], [], id="the program's own policy"),
+        pytest.param([rank_line(0, cpus="0-31", gpu_from="used")], ["mixed-attempts"], id="a rerun on other CPUs"),
+        pytest.param([TWO_BINDERS, USED[0]], ["two-binders", "mixed-attempts"], id="a rerun that warns"),
+    ],
+)
+def test_a_rank_that_keeps_what_its_program_set_has_not_started_again(report, further, warnings):
+    assert report([*USED, *further]).codes("warnings") == warnings
 
 
 def test_a_rank_that_learns_more_has_not_started_again(report):

@@ -5,20 +5,17 @@ import sys
 import pytest
 
 from nemo_numa._common.job_ranks import JobRanks, binding_fault
-from tests.follow.conftest import add_driver_program
+from tests.follow.conftest import add_driver_program, followed, on_two_nodes  # noqa: F401
 from tests.rank.conftest import execute  # noqa: F401
 from tests.report.test_report import report  # noqa: F401
 from tests.support.logs import job_lines, rank_line
-from tests.support.standins import fake_gpus, rank_lines
+from tests.support.standins import fake_gpus, rank_lines, torchrun_env
 
 # ruff: noqa: F811
 GPUS = ["00ff:01:00.0", "00ff:02:00.0"]
 WORKERS = """
 import multiprocessing, os, subprocess, sys
-from driver_program import use, wait_for_record
-def work_on(gpu):
-    use(gpu)
-    wait_for_record("gpu_from=used")
+from driver_program import use as work_on
 def spawn(gpu):
     worker = multiprocessing.get_context("fork").Process(target=work_on, args=[gpu])
     worker.start()
@@ -91,6 +88,26 @@ def test_a_real_wrapper_gives_way_to_its_ranks(real_log, report):
 def test_a_real_job_in_which_nobody_binds(real_log, report):
     result = report(real_log("pass"))
     assert (result.returncode, result.codes(), result.json["ranks"]) == (1, ["never-bound"], 0)
+
+
+@pytest.mark.parametrize("program", ["use(0)", "import_silent_runtime()"])
+def test_the_remedy_for_a_lone_process_that_was_left_alone_works(followed, report, program):
+    [finding] = report(followed(program).stderr.splitlines()).json["findings"]
+    assert finding["code"] == "never-bound"
+    assert all(words in finding["message"] for words in ("only GPU 0", "CuPy", "CUDA_VISIBLE_DEVICES"))
+    assert report(followed(program, {"CUDA_VISIBLE_DEVICES": "2"}).stderr.splitlines()).codes() == []
+
+
+def test_a_real_guess_shows_the_policy_that_it_ends_with(followed, report):
+    log = followed("use(0)", {**torchrun_env(0, 2), "NEMO_NUMA_MEMORY": "auto"}).stderr
+    assert rank_lines(log)[0]["memory"] == "bind:0"
+    assert report(log.splitlines()).json["layouts"][0]["ranks"][0]["memory"] == "preferred-many:0"
+
+
+def test_a_kernel_without_numa_gives_no_finding(execute, standins, report):
+    command = [standins.forbid_mempolicy, sys.executable, "-m", "nemo_numa.run", "--numa-nodes=0", "--", "true"]
+    result = report(execute(command, {**torchrun_env(0, 1), "NO_NUMA": "1"}).stderr.splitlines())
+    assert (result.returncode, result.json["statuses"], result.json["warnings"]) == (0, {"bound": 1}, [])
 
 
 def test_a_host_that_followed_in_vain_is_named_to_every_reader(report):

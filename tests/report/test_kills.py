@@ -38,13 +38,14 @@ def test_the_strict_bind_is_named(report, death, subject):
     result = report([*STRICT, death])
     assert (result.returncode, result.codes()) == (1, ["strict-bind-kill"])
     message = result.json["findings"][0]["message"]
-    assert message.startswith(subject) and "room=31.5GiB" in message and "memory=host" in message
+    assert message.startswith(subject) and "room=31.5GiB" in message and "memory=auto" in message
 
 
 @pytest.mark.parametrize(
     "lines",
     [
         pytest.param([*job_lines(memory="preferred:0"), TORCHRUN], id="no strict bind"),
+        pytest.param([*job_lines(memory="preferred-many:0"), TORCHRUN], id="the default policy"),
         pytest.param([*job_lines(), TORCHRUN], id="lines of the first release"),
         pytest.param([*STRICT, "Unable to shutdown process 41 via 15, forcefully exiting via SIGKILL"], id="clean-up"),
         pytest.param([*STRICT, "error: *** STEP 7.0 ON n0 CANCELLED AT 2026 DUE TO TIME LIMIT ***", SRUN], id="time"),
@@ -64,7 +65,7 @@ def test_rank_that_outgrows_its_node_on_a_real_kernel(guest, report):
     script = '"$0" -m nemo_numa.run --memory "$1" -- "$0" -c "$2"; status=$?; dmesg -c; exit $status'
     env = {**torchrun_env(3, 4), "WORLD_SIZE": 1, "RANK": 0}
     killed, spared = (
-        guest.run(["bash", "-c", script, sys.executable, memory, fill], env) for memory in ("bind", "host")
+        guest.run(["bash", "-c", script, sys.executable, memory, fill], env) for memory in ("bind", "auto")
     )
     assert (killed.returncode, spared.returncode) == (137, 0), killed.stderr + spared.stderr
     assert "CONSTRAINT_MEMORY_POLICY" in killed.stdout

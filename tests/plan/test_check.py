@@ -1,0 +1,49 @@
+"""`nemo-numa check` on made-up hosts. The kernel has only node 0, so real memory policies need the guest."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.launchers.host import GPUS, sandbox
+from tests.support.machines import Sysfs
+
+
+@pytest.fixture
+def check(tmp_path, standins):
+    """CPU 0 and GPUs 0-1 are node 0, and CPU 1 and GPUs 2-3 are node 1."""
+    enter = sandbox(tmp_path, nodes=2)
+
+    def check(*flags, models=None, before=(), **variables):
+        command = [*enter, *before, sys.executable, "-m", "nemo_numa", "check", "--json", *flags]
+        env = {**os.environ, **standins.driver(GPUS, models), **variables}
+        return json.loads(subprocess.run(command, env=env, capture_output=True, text=True).stdout)
+
+    return check
+
+
+def codes(result):
+    """Without the warnings about this machine, and about nodes of one CPU."""
+    return {finding["code"] for finding in result["findings"]} - {"few-cpus", "small-shm", "cpu-throttled"}
+
+
+def test_fewer_ranks_than_gpus_show_the_policy_that_they_end_with(check):
+    result = check("--ranks=2")
+    assert [rank["memory"] for rank in result["ranks"]] == [{"policy": "preferred-many", "nodes": [0]}] * 2
+    assert ([rank["room"] for rank in result["ranks"]], codes(result)) == ([None] * 2, set())
+
+
+def test_a_hosts_only_rank_with_gpus_on_several_nodes(check):
+    result = check("--ranks=1")
+    assert (result["ok"], result["ranks"][0]["gpus"], codes(result)) == (True, GPUS[:1], {"one-rank-many-gpus"})
+    assert codes(check("--ranks=1", CUDA_VISIBLE_DEVICES="0,1")) == set()
+    assert codes(check("--ranks=1", "--gpus-per-rank=2")) == set()
+
+
+def test_a_grace_host_is_less_local(check, tmp_path):
+    Sysfs(tmp_path).node(2).write("/sys/devices/system/cpu/online", "0-1")
+    result = check("--ranks=2", models=["NVIDIA GB200"] * 4)
+    assert {rank["memory"]["policy"] for rank in result["ranks"]} == {"bind"}
+    assert (result["ok"], codes(result)) == (True, {"memory-less-local"})
