@@ -11,7 +11,7 @@ import pytest
 
 from nemo_numa._bench import host_copy
 from nemo_numa._bench.bench import Bench, Bencher, Copy
-from nemo_numa._rank.bind.kernel import current_memory
+from nemo_numa._rank.bind.kernel import memory_policy
 from nemo_numa._rank.host.nodes import read_nodes
 from nemo_numa._rank.host.tree import Tree
 from tests.support.cli import assert_one_clear_line, nemo_numa
@@ -24,13 +24,13 @@ NODES = {"NEMO_NUMA_NODES": ",".join(f"{address}=0" for address in GPUS)}
 
 
 def test_it_measures_and_leaves_its_caller_unbound():
-    before = os.sched_getaffinity(0), current_memory()
+    before = os.sched_getaffinity(0), memory_policy()
     result = command("bench", "--json", "--no-cuda", "--threads", 1, *SMALL)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.json["copies"] and all(
         copy["gb_per_s"] > 0 and copy["threads"] == 1 for copy in result.json["copies"]
     )
-    assert (os.sched_getaffinity(0), current_memory()) == before
+    assert (os.sched_getaffinity(0), memory_policy()) == before
 
 
 @pytest.mark.parametrize(

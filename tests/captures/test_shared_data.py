@@ -97,6 +97,20 @@ CPU_ONLY = {
 }
 
 
+# These hosts ran a kernel before 5.15. The two POWER9 hosts also have GPU memory as nodes, which is left out.
+AUTO_MEANS_HOST = {
+    "field/mi300a-cpx.xml": "bind:0-3",
+    "hwloc/aws-g4dn-metal.xml": "bind:0-1",
+    "hwloc/corona-epyc-amdgpu.xml": "bind:0-7",
+    "hwloc/lassen-power9-v100.xml": "bind:0,8",
+    "hwloc/pascal-p100.xml": "bind:0-1",
+    "hwloc/power8-p100.xml": "bind:0-1",
+    "hwloc/tioga-mi250x.xml": "bind:0-3",
+    "hwloc/xeon-2n-tesla-ib.xml": "bind:0-1",
+    "sysfs/hwloc-power9-gpu-numa-nodes.tar.bz2": "bind:0,8",
+}
+
+
 def hwloc_calc(source, *arguments):
     command = [require_program("hwloc-calc"), "-i", source, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
@@ -111,8 +125,13 @@ def test_each_partition_of_an_mi300a_is_a_gpu(shared_data):
 def test_the_right_plan(shared_data, name):
     result = plan_file(shared_data / name)
     nics, distances = (list(filter(None, each(result))) for each in (nics_of, distances_of))
-    assert (nodes_of(result), nics, distances, codes_of(result)) == PLANS[name]
-    assert memory_of(result) == [f"bind:{node}" for node in nodes_of(result)]
+    codes = [code for code in codes_of(result) if code != "memory-less-local"]
+    assert (nodes_of(result), nics, distances, codes) == PLANS[name]
+    assert ("memory-less-local" in codes_of(result)) == (name in AUTO_MEANS_HOST)
+    if name in AUTO_MEANS_HOST:
+        assert set(memory_of(result)) == {AUTO_MEANS_HOST[name]}
+    else:
+        assert memory_of(result) == [f"preferred-many:{node}" for node in nodes_of(result)]
 
 
 @pytest.mark.parametrize("name", MESSAGES)
@@ -155,7 +174,7 @@ def test_hwloc_calc_agrees_on_a_copys_nodes_and_cpuset(shared_data, tmp_path, na
 
 def test_stated_nodes_plan_what_has_no_gpus_or_locality(shared_data):
     cgroup = plan_file(shared_data / "sysfs/hwloc-cgroup1-cpuset.tar.bz2", numa_nodes="1,2,7")
-    assert (cpus_of(cgroup), memory_of(cgroup)[:2]) == (["2-3", "5", "14-15"], ["bind:1", "bind:2"])
+    assert (cpus_of(cgroup), memory_of(cgroup)[:2]) == (["2-3", "5", "14-15"], ["preferred-many:1", "preferred-many:2"])
     assert cgroup.ranks[2].memory_nodes < parse_list("1-4")
     assert refusal(plan_file, shared_data / "sysfs/hwloc-buggy-numa.tar.bz2", numa_nodes="0").code == "bad-topology"
     stated = ",".join(f"0000:00:{0x16 + gpu:x}.0={gpu // 4}" for gpu in range(8))

@@ -156,7 +156,7 @@ def test_the_only_listed_node_is_not_taken_for_the_only_node(tmp_path):
     path = two_gpus(tmp_path, "16-31\t1\t\tN/A", "N/A\tN/A\t\tN/A")
     assert refusal(plan_file, path).code == "no-locality"
     result = plan_file(path, 1, memory="host", cpus="0-1,16")
-    assert (cpus_of(result), codes_of(result)) == (["0-1,16"], ["cpus-remote", "nodes-missing"])
+    assert (cpus_of(result), codes_of(result)) == (["0-1,16"], ["cpus-remote", "nodes-missing", "one-rank-many-gpus"])
 
 
 def test_a_gpu_with_a_blank_cpu_affinity_is_never_planned_in_silence(tmp_path):

@@ -35,7 +35,7 @@ def test_job_with_cpus_only_on_the_other_socket_is_still_refused():
 
 
 def test_rank_returns_to_its_gpus_node_if_only_its_mask_is_on_the_other():
-    result = plan(two_nodes_a_socket([0], cpuset("0-7,16-23", mask="4-7")))
+    result = plan(two_nodes_a_socket([0], cpuset("0-31", mask="4-7")))
     assert (cpus_of(result), memory_of(result), codes_of(result)) == (
         ["0-3,16-19"],
         ["preferred-many:0"],
@@ -131,7 +131,7 @@ def test_an_inherited_memory_policy_is_a_second_binder():
     ],
 )
 def test_nvidias_driver_is_not_blamed_for_other_vendors_gpus(tmp_path, monkeypatch, devices, code, words):
-    def no_answer(timeout, with_mig):
+    def no_answer(timeout):
         raise NumaError("no-driver", "the NVIDIA driver gave no answer", "install it")
 
     monkeypatch.setattr(nvml, "query_gpus", no_answer)

@@ -48,7 +48,7 @@ def test_a_short_list_is_bad_usage():
 
 
 def test_a_mask_on_the_wrong_node_is_left_for_the_cpuset():
-    result = plan(machine([1], limits=cpuset("0-7", mask="0-1")))
+    result = plan(machine([1], limits=cpuset("0-8", mask="0-1")))
     assert (cpus_of(result), codes_of(result)) == (["4-7"], ["mask-moved"])
 
 

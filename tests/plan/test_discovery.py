@@ -44,7 +44,7 @@ def test_named_port_on_a_host_without_ports_is_refused(host):
 
 def test_two_models_are_enough_to_put_the_order_in_doubt(host, monkeypatch):
     gpus = [Gpu(Location("0000:18:00.0"), "T4"), Gpu(Location("0000:98:00.0"), "H100")]
-    monkeypatch.setattr(nvml, "query_gpus", lambda timeout, with_mig: gpus)
+    monkeypatch.setattr(nvml, "query_gpus", lambda timeout: gpus)
     assert not discovered(host).order_known
     assert discovered(host, {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).order_known
     assert discovered(host, {"CUDA_VISIBLE_DEVICES": "1,2,0"}).visible == (1,)  # There is no GPU 2.

@@ -78,7 +78,7 @@ def test_few_cpus_is_for_a_job_that_lacks_some_of_its_node():
 
 
 def test_rank_outside_its_mask_still_finds_the_sockets_other_node():
-    host = machine([0], nodes=4, nodes_per_socket=2, limits=cpuset("4-11", mask="8-11"))
+    host = machine([0], nodes=4, nodes_per_socket=2, limits=cpuset("4-15,24-31", mask="8-11"))
     assert cpus_of(plan(host)) == ["4-7"]
 
 

@@ -11,10 +11,11 @@ KUBECTL = 'if [ "$1" = logs ]; then exec cat logs/job.log; fi; shift 3; exec "$@
 
 def test_report(tmp_path):
     (tmp_path / "logs").mkdir()
-    write(tmp_path / "logs/job.log", job_lines(gpu_from="used"))
+    lines = [line.replace("=bind:", "=preferred-many:") for line in job_lines(gpu_from="used")]
+    write(tmp_path / "logs/job.log", lines)
     write(tmp_path / "kubectl", ["#!/bin/sh", KUBECTL]).chmod(0o755)
     assert run_examples("report.md", tmp_path) == 1
-    write(tmp_path / "logs/rerun.log", job_lines(gpu_from="used")[:4])
+    write(tmp_path / "logs/rerun.log", lines[:4])
     for example in examples("report.md", "console"):
         command, *shown = example.splitlines()
         printed = [line.rstrip() for line in run_shell(f"{command[2:]} || true", tmp_path).splitlines()]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.docs import examples, run_examples, run_shell
 from tests.support.paths import ROOT, require_program
-from tests.support.standins import log_fields, on_loopback, write_preamble
+from tests.support.standins import log_fields, on_loopback
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ON_NODE_0 = {"NEMO_NUMA_NODES": "0,0,0,0,0,0,0,0"}
@@ -54,9 +54,8 @@ def test_getting_started_shows_what_check_prints(guest):
     assert printed.split() == example.split()[3:]
 
 
-def test_getting_started_shows_the_real_preamble_and_log_keys(tmp_path):
-    head, line = examples("getting-started.md", "text")
-    assert write_preamble(tmp_path / "preamble.sh", ["train.py"]).read_text().startswith(head)
+def test_getting_started_shows_the_real_log_keys(tmp_path):
+    [line] = examples("getting-started.md", "text")
     logged = run_shell("RANK=0 LOCAL_RANK=0 nemo-numa run -- true 2>&1", tmp_path, ON_NODE_0)
     assert list(log_fields(line)) == list(log_fields(logged))
 
