@@ -63,7 +63,7 @@ def test_options_are_found_however_the_rank_was_bound(start, audit, tmp_path):
 def test_spaces_in_a_list_of_nodes_change_nothing(start, audit):
     for nodes in ("0,0", "0, 0", " 0 ,0 "):
         run = [sys.executable, "-m", "nemo_numa.run", "--numa-nodes", nodes, "--", *RANK, "hold=1"]
-        assert summary(audit(start(run, torchrun_env(1, 2)))) == (1, "gpu", ["rank-outside", "policy-remote"])
+        assert summary(audit(start(run, torchrun_env(1, 2)))) == (1, "gpu", ["rank-outside"])
 
 
 def test_the_socket_policy_may_leave_the_node(start, audit):

@@ -30,8 +30,9 @@ exec(sys.argv[1])
 
 @pytest.fixture
 def real_log(execute, tmp_path):
+    add_driver_program(tmp_path)
+
     def real_log(steps, gpus=GPUS):
-        add_driver_program(tmp_path)
         (tmp_path / "train.py").write_text(WORKERS)
         env = {"FAKE_GPUS": fake_gpus(gpus), "NEMO_NUMA_NODES": ",".join(f"{gpu}=0" for gpu in gpus)}
         command = [sys.executable, "-m", "nemo_numa.run", "--", "train.py", steps]
