@@ -1,5 +1,6 @@
 """The CPU policies, under masks, cpusets and hidden peers."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -11,7 +12,6 @@ from nemo_numa._rank.idsets import format_list, parse_list
 from nemo_numa._rank.machine import Limits, Node
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
-from dataclasses import replace
 from tests.plan.models import codes_of, cpus_of, cpuset, gpu, machine, plan, refusal, settings
 
 
@@ -48,7 +48,7 @@ def test_a_short_list_is_bad_usage():
 
 
 def test_a_mask_on_the_wrong_node_is_left_for_the_cpuset():
-    result = plan(machine([1], limits=cpuset("0-7", mask="0-1")))
+    result = plan(machine([1], limits=cpuset("0-8", mask="0-1")))
     assert (cpus_of(result), codes_of(result)) == (["4-7"], ["mask-moved"])
 
 
