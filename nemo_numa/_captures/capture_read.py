@@ -16,7 +16,7 @@ from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
 from nemo_numa._common.validation import EMPTY, Expected, Flaw, Many, Schema, validate
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.idsets import ID_LIMIT, parse_id
-from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port
+from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port, PriorityCores
 from nemo_numa._rank.pci import normalize_address
 
 _START = re.compile(r'\{\s{0,200}"')
@@ -107,6 +107,11 @@ class _Notice(Schema):
     remedy: str
 
 
+class _PriorityCores(Schema):
+    cpus: str
+    source: str
+
+
 class _Capture(_Header):
     """Schema 1, as `capture_write` writes it."""
 
@@ -119,6 +124,7 @@ class _Capture(_Header):
     caches: _CpuGroups = ()
     sockets: _CpuGroups = ()
     isolated: str | None = None
+    priority_cores: _PriorityCores | None = None
     gpu_memory_nodes: StrictBool = False
     preferred_many: StrictBool = True
     limits: _Limits = EMPTY
@@ -175,7 +181,7 @@ def _machine(capture: _Capture) -> Machine:
     ports = tuple(_port(port, sets) for port in capture.ports)
     check_unique((port.label for port in ports), "port")
 
-    limits, driver = capture.limits, capture.no_driver
+    limits, driver, priority = capture.limits, capture.no_driver, capture.priority_cores
     return Machine(
         nodes,
         gpus,
@@ -187,6 +193,7 @@ def _machine(capture: _Capture) -> Machine:
             _ids(limits.affinity, sets), _ids(limits.cpuset, sets), _ids(limits.memory_nodes, sets), limits.memory
         ),
         isolated=_ids(capture.isolated, sets) or frozenset(),
+        priority=PriorityCores(_ids(priority.cpus, sets) or frozenset(), priority.source) if priority else None,
         reports_gpu_memory=capture.gpu_memory_nodes,
         has_preferred_many=capture.preferred_many,
         visible=capture.visible,

@@ -19,7 +19,7 @@ _GUID_IN_NAME = re.compile(r"(?<=x)[0-9a-f]{12,16}")  # udev can name an RDMA de
 
 def capture_text(machine: Machine) -> str:
     limits = machine.limits or Limits()
-    driver = machine.no_driver
+    driver, priority = machine.no_driver, machine.priority
     fields: dict[str, object] = {
         "schema": SCHEMA,
         "kind": KIND,
@@ -31,6 +31,7 @@ def capture_text(machine: Machine) -> str:
         "caches": _groups(machine.caches),
         "cores": _groups(machine.cores),
         **({"isolated": format_list(machine.isolated)} if machine.isolated else {}),
+        **({"priority_cores": {"cpus": _ids(priority.cpus), "source": priority.source}} if priority else {}),
         **({"gpu_memory_nodes": True} if machine.reports_gpu_memory else {}),
         **({} if machine.has_preferred_many else {"preferred_many": False}),
         "limits": {

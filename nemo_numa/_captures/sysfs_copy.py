@@ -14,6 +14,7 @@ from nemo_numa._rank.gpus import amd
 from nemo_numa._rank.host.cpus import read_isolated_cpus, with_cpu_groups
 from nemo_numa._rank.host.devices import DEVICES, gpus_by_vendor, scan_gpus
 from nemo_numa._rank.host.nodes import NODES, gpu_memory_nodes, read_nodes
+from nemo_numa._rank.host.priority import read_priority_cores
 from nemo_numa._rank.host.rdma import RDMA_DEVICES, read_ports
 from nemo_numa._rank.machine import Gpu, Machine
 from nemo_numa._rank.pci import NVIDIA
@@ -47,6 +48,7 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
             raise InputError("bad-sysfs", gpu.location.fault, USE_A_CAPTURE)
     machine = with_fabrics(Machine(nodes, gpus, read_ports(tree), limits=read_copied_limits(tree)), tree)
     machine.isolated = read_isolated_cpus(tree)
+    machine.priority = read_priority_cores(tree, machine.online_cpus)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
     machine.has_preferred_many = has_preferred_many(tree.optional("/proc/version", _kernel_release) or "")
     devices = tree.names(DEVICES)

@@ -8,6 +8,7 @@ import typer
 
 from nemo_numa._cli import output
 from nemo_numa._cli.binding_options import with_binding_options
+from nemo_numa._cli.plan import print_helper_cpus
 from nemo_numa._common.signals import stop_signals_raise
 from nemo_numa._plan.check import CheckResult, check_host
 from nemo_numa._rank.errors import EXIT_FINDING
@@ -57,6 +58,7 @@ def _print(result: CheckResult) -> None:
     columns = ["Rank", "GPU", "Node", "CPUs", "Memory", "NICs", "Room", "Result"]
     title = "srun's tasks on this node" if result.launcher == "srun" else ""
     output.print_table(columns, map(_row, result.ranks), title)
+    print_helper_cpus((rank["local_rank"], rank["helper_cpus"]) for rank in result.ranks)
     if result.rejected_ports:
         output.say()
         output.print_table(["Rejected port", "Reason"], result.rejected_ports.items())

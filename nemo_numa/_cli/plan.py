@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from nemo_numa._plan.picture import draw
 from nemo_numa._plan.plan import Plan
 from nemo_numa._plan.request import Request, answer
 from nemo_numa._plan.saving import check_apart
-from nemo_numa._plan.wording import summary
+from nemo_numa._plan.wording import priority_label, summary
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.placement import RankPlacement, size_label
@@ -71,6 +72,10 @@ def plan(
 def _print_plan(result: Plan, source: str) -> None:
     title = f"{counted(len(result.ranks), 'rank')} on {summary(result.machine)} ({source})"
     print_table(("rank", "GPU", "node", "CPUs", "memory", "NICs", "room"), map(_row, result.ranks), title)
+    print_helper_cpus((rank.local_rank, format_list(rank.helper_cpus)) for rank in result.ranks)
+    if result.machine.priority and result.settings.cpus == "priority":
+        say()
+        say(f"This host has {priority_label(result.machine.priority)}.")
     exports = [(rank.local_rank, f"{name}={value}") for rank in result.ranks for name, value in rank.exports]
     if exports:
         say()
@@ -81,6 +86,17 @@ def _print_plan(result: Plan, source: str) -> None:
     if result.warnings:
         say()
     print_notices((), result.warnings)
+
+
+def print_helper_cpus(cpus_by_rank: Iterable[tuple[int, str | None]]) -> None:
+    """A table of its own, because few jobs need it and the ranks of a node mostly share one list."""
+    ranks_by_cpus: dict[str, list[int]] = {}
+    for local_rank, cpus in cpus_by_rank:
+        if cpus:
+            ranks_by_cpus.setdefault(cpus, []).append(local_rank)
+    if ranks_by_cpus:
+        say()
+        print_table(("ranks", "helpers' CPUs"), [(format_list(ranks), cpus) for cpus, ranks in ranks_by_cpus.items()])
 
 
 def _row(rank: RankPlacement) -> tuple[object, ...]:

@@ -10,12 +10,14 @@ from typing import Any
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._common.host_findings import before_the_job
 from nemo_numa._plan import trials
-from nemo_numa._plan.plan import default_ranks, memory_advice, nic_advice, rejected_json, unplaced
+from nemo_numa._plan.plan import default_ranks, memory_advice, nic_advice, priority_advice, rejected_json, unplaced
 from nemo_numa._rank import options, slurm
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
 from nemo_numa._rank.hazards import hazards
+from nemo_numa._rank.host.priority import read_priority_cores
 from nemo_numa._rank.host.tree import Tree
+from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.placement import NicLink, RankPlacement
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
@@ -76,6 +78,7 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     flag_is_off = options.read_flag(os.environ) is False
     try:
         machine = with_fabrics(discover(settings, os.environ, Tree()), Tree())
+        machine.priority = read_priority_cores(Tree(), machine.online_cpus)
         planner = Planner(machine, settings, Siblings(ranks, share_one_mask=True))
     except NumaError as error:
         result.add("error", error.args)
@@ -90,7 +93,7 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
             result.add("error", tuple(outcome["error"]), rank)
             continue
         result.ranks.append(outcome["placement"])
-        placements.append(_for_nic_advice(planner, rank, outcome["placement"]))
+        placements.append(_for_advice(planner, rank, outcome["placement"]))
         for notice in outcome["notices"]:
             result.add("warning", tuple(notice), rank)
         has_one_cpu = outcome["placement"]["cpus"].isdecimal()
@@ -99,17 +102,19 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     advice, result.rejected_ports = nic_advice(planner, placements)
     if flag_is_off:
         advice.append(_FLAG_OFF)
-    advice += [*hazards(os.environ), *memory_advice(machine, settings)]
+    advice += [*hazards(os.environ), *memory_advice(machine, settings), *priority_advice(machine, settings, placements)]
     for notice in [*advice, *before_the_job(result.ranks, Tree())]:
         result.add("warning", notice.args)
     return result
 
 
-def _for_nic_advice(planner: Planner, rank: int, reported: dict[str, Any]) -> RankPlacement:
-    """The GPUs, nodes and NICs that a trial has reported. A task of srun may number its GPUs otherwise than we do."""
+def _for_advice(planner: Planner, rank: int, reported: dict[str, Any]) -> RankPlacement:
+    """What a trial has reported. A task of srun may number its GPUs otherwise than we do."""
     indices = tuple(index for index, gpu in enumerate(planner.gpus) if gpu.location.address in reported["gpus"])
     nics = tuple(NicLink(**nic) for nic in reported["nics"])
-    return RankPlacement(rank, indices, nodes=tuple(reported["numa_nodes"]), nics=nics)
+    return RankPlacement(
+        rank, indices, nodes=tuple(reported["numa_nodes"]), cpus=parse_list(reported["cpus"]), nics=nics
+    )
 
 
 def _run_trials(

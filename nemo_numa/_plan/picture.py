@@ -8,7 +8,7 @@ import textwrap
 from nemo_numa._common.svg_canvas import FAINT, INK, Canvas, characters_in
 from nemo_numa._plan.picture_outline import Cluster, Seat, outline
 from nemo_numa._plan.plan import Plan
-from nemo_numa._plan.wording import summary
+from nemo_numa._plan.wording import priority_label, summary
 from nemo_numa._rank.errors import counted
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Port
@@ -169,6 +169,11 @@ class _Picture:
             self._canvas.text(_PORT_X + 64, y, 260, "slow: between nodes (SYS)", fill=_SLOW)
             y += _LINE + _GAP
         remarks = [(f"{label} is rejected: {reason}.", FAINT) for label, reason in plan.rejected_ports.items()]
+        if plan.machine.priority and plan.settings.cpus == "priority":
+            remarks.append((f"This host has {priority_label(plan.machine.priority)}.", INK))
+        for cpus in dict.fromkeys(rank.helper_cpus for rank in plan.ranks if rank.helper_cpus):
+            ranks = format_list(rank.local_rank for rank in plan.ranks if rank.helper_cpus == cpus)
+            remarks.append((f"The helpers of rank {ranks} run on CPUs {format_list(cpus)}.", INK))
         remarks += [(f"Warning: {warning.cause}.", _SLOW) for warning in plan.warnings]
         width = _WIDTH - 2 * _MARGIN
         for remark, fill in remarks:

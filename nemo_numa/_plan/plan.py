@@ -8,7 +8,9 @@ from typing import Any
 
 from nemo_numa._common.notices import warnings_as_sentences
 from nemo_numa._plan.nic_ties import tie_warnings
+from nemo_numa._plan.wording import priority_label
 from nemo_numa._rank.errors import InputError, Notice, NumaError
+from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.options import MOST_RANKS, Settings
 from nemo_numa._rank.placement import RankPlacement
@@ -37,6 +39,7 @@ class Plan:
             **warnings_as_sentences(self.warnings),
             "ranks": [self._rank_json(rank) for rank in self.ranks],
             "rejected_nics": rejected_json(self.rejected_ports),
+            "priority_cores": priority_json(self.machine),
         }
 
     def _rank_json(self, rank: RankPlacement) -> dict[str, Any]:
@@ -58,7 +61,7 @@ def make_plan(machine: Machine, settings: Settings, ranks: int | None = None, *,
     notices = [notice for placement in placements for notice in placement.notices]
     if ranks == 1 and not (settings.gpus_per_rank or settings.nodes_by_rank) and len(set(planner.gpu_nodes)) > 1:
         notices.append(ONLY_RANK)
-    notices += [*advice, *memory_advice(machine, settings)]
+    notices += [*advice, *memory_advice(machine, settings), *priority_advice(machine, settings, placements)]
     if not machine.nodes_numbered:
         placements = [replace(placement, nodes=(), memory_nodes=frozenset()) for placement in placements]
     return Plan(machine, settings, placements, distinct(notices), rejected)
@@ -95,6 +98,10 @@ def rejected_json(rejected_ports: dict[str, str]) -> list[dict[str, str]]:
     return [{"port": label, "reason": reason} for label, reason in rejected_ports.items()]
 
 
+def priority_json(machine: Machine) -> dict[str, str] | None:
+    return {"cpus": format_list(machine.priority.cpus), "source": machine.priority.source} if machine.priority else None
+
+
 def distinct(notices: list[Notice]) -> list[Notice]:
     return list({notice.args: notice for notice in notices}.values())
 
@@ -107,6 +114,20 @@ def memory_advice(machine: Machine, settings: Settings) -> list[Notice]:
     cause = f"{reason}, so memory=auto means host. Once file cache fills a rank's node, its new pages go to other nodes"
     remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"
     return [Notice("memory-less-local", cause, remedy)]
+
+
+def priority_advice(machine: Machine, settings: Settings, placements: list[RankPlacement]) -> list[Notice]:
+    """Say if the host has priority cores that the ranks are not confined to. The scheduler doesn't prefer them."""
+    priority = machine.priority
+    if (
+        not priority
+        or settings.cpus == "priority"
+        or all(rank.cpus and rank.cpus <= priority.cpus for rank in placements)
+    ):
+        return []
+    cause = f"this host has {priority_label(priority)}, which the job doesn't keep for its ranks"
+    remedy = "measure cpus=priority with `nemo-numa compare`, since some jobs gain and others lose"
+    return [Notice("priority-cores-unused", cause, remedy)]
 
 
 def nic_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from nemo_numa._rank.errors import counted
-from nemo_numa._rank.machine import Machine
+from nemo_numa._rank.idsets import format_list
+from nemo_numa._rank.machine import Machine, PriorityCores
+
+
+def priority_label(priority: PriorityCores) -> str:
+    return f"priority cores (CPUs {format_list(priority.cpus)}, from {priority.source})"
 
 
 def summary(machine: Machine) -> str:

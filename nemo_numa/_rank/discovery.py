@@ -11,13 +11,14 @@ from .gpus import host_gpus, with_gpus
 from .host import cgroup
 from .host.cpus import read_isolated_cpus, sockets_of_nodes, with_cpu_groups
 from .host.nodes import gpu_memory_nodes, read_nodes
+from .host.priority import read_priority_cores
 from .host.rdma import read_ports
 from .host.tree import Tree
 from .machine import Machine
 from .options import Settings
 
 # The groups of CPUs that each policy goes by. Reading a kind of group opens a file for most CPUs.
-_CPU_GROUPS_FOR = {"exclusive": "cores", "core-complex": "caches", "socket": "sockets"}
+_CPU_GROUPS_FOR = {"exclusive": "cores", "core-complex": "caches", "socket": "sockets", "priority": "cores"}
 _PREFERRED_MANY_SINCE = (5, 15)
 
 
@@ -26,6 +27,8 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
     machine = read_nodes_and_limits(environ, tree)
     groups = [kind for policy, kind in _CPU_GROUPS_FOR.items() if whole or policy == settings.cpus]
     machine = with_cpu_groups(machine, tree, groups)
+    if whole or settings.cpus == "priority":
+        machine.priority = read_priority_cores(tree, machine.online_cpus)
     if "sockets" not in groups and len(machine.cpu_nodes) > 1:
         machine.sockets = sockets_of_nodes(machine, tree)
     if whole or settings.nic != "none":

@@ -1,4 +1,4 @@
-"""Starting one of the programs in `helpers` in a new interpreter.
+"""Starting one of the programs in `companions` in a new interpreter.
 
 A fork would be quicker, but a running program has threads, and its libraries act on every fork.
 """
@@ -14,19 +14,19 @@ from .python_command import is_python
 
 FOLDER = os.path.dirname(__file__)  # Of this package. In a carried task, the folder is inside the zip.
 
-_RUN_HELPER = (
+_RUN_COMPANION = (
     "import sys; "
     "sys.path[:] = sys.argv.pop(1).split(':'); "
     "package = sys.modules['_nemo_numa'] = type(sys)('_nemo_numa'); "
     "package.__path__ = [sys.argv.pop(1)]; "
-    "__import__('_nemo_numa.helpers.' + sys.argv.pop(1), fromlist=['main']).main(*sys.argv[1:])"
+    "__import__('_nemo_numa.companions.' + sys.argv.pop(1), fromlist=['main']).main(*sys.argv[1:])"
 )
 
 
-def helper_command(name: str, *arguments: str) -> list[str]:
-    """The command that calls `main` of the helper. -S keeps the image's start-up hooks, and ours, out of it."""
+def companion_command(name: str, *arguments: str) -> list[str]:
+    """The command that calls `main` of that program. -S keeps the image's start-up hooks, and ours, out of it."""
     python = sys.executable if is_python(sys.executable or "") else "python3"  # We may be inside another program.
-    return [python, "-S", "-Wignore", "-c", _RUN_HELPER, ":".join(library_path()), FOLDER, name, *arguments]
+    return [python, "-S", "-Wignore", "-c", _RUN_COMPANION, ":".join(library_path()), FOLDER, name, *arguments]
 
 
 def library_path() -> list[str]:

@@ -65,6 +65,12 @@ class Port:
         return f"{self.name}:{self.number}"
 
 
+@dataclass(frozen=True)
+class PriorityCores:
+    cpus: frozenset[int]
+    source: str  # Where the answer came from, since a table can be wrong.
+
+
 @dataclass
 class Limits:
     """What the job may use. `None` is no limit."""
@@ -94,6 +100,7 @@ class Machine:
     all_nodes: bool = True  # False where the source lists only the nodes that have devices.
     nodes_numbered: bool = True  # False where the source holds no node numbers, and the keys of `nodes` stand in.
     isolated: frozenset[int] = frozenset()  # CPUs over which the kernel balances no threads (isolcpus).
+    priority: PriorityCores | None = None
     reports_gpu_memory: bool = False  # Whether the source says that a GPU's memory is a NUMA node.
     has_preferred_many: bool = True  # Whether the kernel has the memory policy MPOL_PREFERRED_MANY.
 

@@ -139,7 +139,7 @@ class Settings:
     """A checked value for each option. A list with an entry for each local rank is a tuple."""
 
     cpus: str | tuple[frozenset[int], ...] = _option(
-        "NEMO_NUMA_CPUS", "node", "node", "socket", "exclusive", "core-complex", "none",
+        "NEMO_NUMA_CPUS", "node", "node", "socket", "exclusive", "core-complex", "priority", "none",
         parser=_parse_cpu_lists, example="one list per local rank such as 0-7/8-15")
     memory: str = _option(
         "NEMO_NUMA_MEMORY", "auto", "auto", "bind", "preferred", "host", "none")
@@ -172,6 +172,13 @@ class Settings:
     ranks_per_gpu: int | None = _option(
         "NEMO_NUMA_RANKS_PER_GPU", None,
         parser=_parse_ranks, example=f"a number of ranks from 1 to {MOST_RANKS}")
+    helper_cpus: str | None = _option(
+        "NEMO_NUMA_HELPER_CPUS", None, "rank", "node")
+
+    @property
+    def helpers_get_node(self) -> bool:
+        """A rank's few priority cores are too precious for its data loaders, so there `node` is the default."""
+        return self.helper_cpus == "node" if self.helper_cpus else self.cpus == "priority"
 
     @property
     def nodes_by_rank(self) -> tuple[int, ...]:

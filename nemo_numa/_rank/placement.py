@@ -60,6 +60,7 @@ class RankPlacement:
     room: int | None = None  # Bytes, under a strict bind: the nodes' memory, divided by the ranks that share them.
     gpu_from: str | None = None  # Why these are the process's GPUs: stated, used, selected or environment.
     keeps_policy: bool = False  # The memory policy is the program's own, or one that it has inherited.
+    helper_cpus: frozenset[int] = frozenset()  # Empty where the rank's helpers share its CPUs.
 
     @property
     def gpu_pci(self) -> str | None:
@@ -84,6 +85,10 @@ class RankPlacement:
     def with_notices(self, *more: Notice) -> RankPlacement:
         return replace(self, notices=(*self.notices, *more))
 
+    def public_fields(self) -> dict[str, Any]:
+        """The fields of the public `Placement`."""
+        return {**self.as_json(), "status": self.status}
+
     def as_json(self) -> dict[str, Any]:
         """One entry of `plan --json`."""
         return {
@@ -96,4 +101,5 @@ class RankPlacement:
             "room": self.room,
             "gpus": list(self.gpu_addresses),
             "numa_nodes": list(self.nodes),
+            "helper_cpus": format_list(self.helper_cpus) or None,
         }

@@ -29,6 +29,7 @@ class Options:
     follow: str | bool | None = None
     gpus_per_rank: str | int | None = None
     ranks_per_gpu: str | int | None = None
+    helper_cpus: str | None = None
 
 
 class Memory(TypedDict):
@@ -64,6 +65,7 @@ class Placement:
     room: int | None = None  # Bytes, under a strict bind.
     gpus: list[str] = field(default_factory=list, hash=False)  # `gpu_pci` is the first of these.
     numa_nodes: list[int] = field(default_factory=list, hash=False)  # `numa` is the first of these.
+    helper_cpus: str | None = None  # The CPUs of the rank's data loaders, where those differ from `cpus`.
 
 
 def option_texts(options: Options | None) -> dict[str, str]:

@@ -10,6 +10,7 @@ SITE_VARIABLE = "NEMO_NUMA_SITE"  # An administrator sets it for every job.
 FOLLOWING_VARIABLE = "NEMO_NUMA_FOLLOWING"  # A user sets it to 0 to keep the hook out of a process.
 HANDOFF_VARIABLE = "NEMO_NUMA_HANDOFF"  # A wrapper sets it for its descendants; see `handoff`.
 RECORD_VARIABLE = "NEMO_NUMA_BOUND"  # A bound process sets it; see `bind.record`.
+PLACEMENT_VARIABLE = "NEMO_NUMA_PLACEMENT"  # A bound process sets it too, as JSON for the program's own use.
 ON_WORDS = ("1", "on", "true", "yes")
 OFF_WORDS = ("0", "off", "false", "no")
 

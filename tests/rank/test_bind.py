@@ -47,6 +47,7 @@ def test_placement_and_log_line(python):
         "room": None,
         "gpus": ["0000:fe:00.0"],
         "numa_nodes": [0],
+        "helper_cpus": None,
     }
     assert result.stderr == (
         f"[nemo_numa] host={os.uname().nodename} node=rack_7 rank=63 local_rank=1 gpu_pci=0000:fe:00.0 numa=0"

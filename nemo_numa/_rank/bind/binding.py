@@ -16,6 +16,7 @@ from ..host.process import Process
 from ..identity import Identity
 from ..placement import MemoryPolicy, RankPlacement
 from ..plan.planner import Planner
+from ..variables import PLACEMENT_VARIABLE
 from . import ending, kernel, log
 from .decision import (
     ENVIRONMENT,
@@ -47,6 +48,8 @@ class Binding:
         self.handoff = handoff
         self.hook = hook
         self.placer = Placer(inherited_record(environ), start_mask)
+        if self.record is None:
+            os.environ.pop(PLACEMENT_VARIABLE, None)  # srun or ssh may have brought it from another host.
         self._environ = environ  # As it was at the start, or when the process was bound.
         self._begin()
 
@@ -145,7 +148,7 @@ class Binding:
         if self.record and self.record.is_own:
             return
         record = next(filter(None, map(own_record_of, Process().ancestors())), None)
-        if record and record.placement.cpus == mask_of(os.getpid()):
+        if record and mask_of(os.getpid()) in (record.placement.cpus, record.placement.helper_cpus):
             self.placer.inherit(record)
 
     def _decide_and_apply(self, event: Event, identity: Identity) -> None:
@@ -236,7 +239,7 @@ class Binding:
         now = mask_of(0 if is_deliberate else os.getpid())
         if record and given.same_mask and not record.has_same_launcher_ids(given) and event.kind is Kind.START:
             return now  # srun has cut this mask for a new task.
-        if record and (now <= (record.placement.cpus or now) or record.is_own):
+        if record and (now <= (record.placement.cpus or now) | record.placement.helper_cpus or record.is_own):
             mask = record.original_mask
         else:
             mask = now if is_deliberate or now == cpuset else self.placer.start_mask

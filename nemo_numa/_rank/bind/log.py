@@ -65,6 +65,8 @@ def write_placement(identity: Identity, placement: RankPlacement) -> None:
         fields["pid"] = os.getpid()
     if placement.gpu_from:
         fields["gpu_from"] = placement.gpu_from
+    if placement.helper_cpus:
+        fields["helper_cpus"] = format_list(placement.helper_cpus)
     if placement.status == "following":
         fields["expect"] = "a line from each Python rank as it starts or picks its GPU"
     write_line(f"{TAG} {_who(identity)} {pairs(**fields)}")

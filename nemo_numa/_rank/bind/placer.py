@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from dataclasses import replace
 
+from .. import helper_cpus
 from ..errors import Notice, NumaError, counted
 from ..gpus import thread_variables
 from ..hazards import hazards
@@ -18,7 +20,7 @@ from ..placement import MemoryPolicy, RankPlacement
 from ..plan.memory import host_nodes
 from ..plan.nics import with_tcp_interfaces
 from ..plan.planner import Planner
-from ..variables import RECORD_VARIABLE
+from ..variables import PLACEMENT_VARIABLE, RECORD_VARIABLE
 from . import kernel, log, restorer
 from .decision import ENVIRONMENT, USED, Asker
 from .kernel import mask_of, whole_cpuset
@@ -54,6 +56,7 @@ class Placer:
     def inherit(self, record: Record) -> None:
         self.record = record
         self.threads.add_usual_mask(record.placement.cpus or frozenset())
+        self.threads.add_usual_mask(record.placement.helper_cpus)
         if record.placement.sets_memory:
             self._our_policies.add(record.placement.memory)
 
@@ -113,7 +116,7 @@ class Placer:
 
     def _move_other_threads(self, applied: RankPlacement, pinned_too: bool) -> RankPlacement:
         cpus = applied.cpus or frozenset()
-        if refused := self.threads.move(cpus, pinned_too=pinned_too):
+        if refused := self.threads.move(cpus, applied.helper_cpus, pinned_too=pinned_too):
             cause = f"the kernel refused to move {counted(refused, 'thread')} to CPUs {format_list(cpus)}"
             notice = Notice("late-bind", cause, "call bind() before other imports, or use wrap_task or `nemo-numa run`")
         elif not (mask := mask_of(os.getpid())) <= cpus:
@@ -166,7 +169,7 @@ class Placer:
                 return replace(placement, cpus=mask)
             self.threads.add_usual_mask(mask)
             self.threads.note_pinned(cpuset)
-            self.threads.move(cpus)
+            self.threads.move(cpus, placement.helper_cpus & cpuset)
             if self.record.can_be_erased and mask == cpuset:
                 self.warn(identity, restorer.erasure_notice(cpus, cpuset))
             else:
@@ -202,8 +205,11 @@ class Placer:
         if record.placement.status == "unbound":
             return
         os.environ[RECORD_VARIABLE] = str(record)
+        os.environ[PLACEMENT_VARIABLE] = json.dumps(record.placement.public_fields())
         if self.runs_in_this_process:
             post(str(record))
+            if record.placement.helper_cpus:
+                helper_cpus.move_helpers_as_they_fork()
         if record.can_be_erased and record.sets_cpus and not self._has_restorer:
             self._has_restorer = True
             if problem := restorer.start(record):

@@ -46,6 +46,7 @@ class Record:
             local_rank=placement.local_rank,
             devices=self.devices,
             cpus=format_list(placement.cpus or ()),
+            helper_cpus=format_list(placement.helper_cpus),
             memory=placement.memory_label,
             keeps_policy=placement.keeps_policy,
             nics=",".join(f"{nic.name}/{nic.port}/{nic.pci}/{nic.distance}" for nic in placement.nics),
@@ -132,6 +133,7 @@ def _parse_placement(fields: dict[str, str]) -> RankPlacement:
         room=_number(fields, "room"),
         gpu_from=_optional(fields, "gpu_from"),
         keeps_policy=fields.get("keeps_policy") == "True",
+        helper_cpus=parse_list(fields.get("helper_cpus", "")),
     )
 
 

@@ -1,4 +1,4 @@
-"""Starting the process that restores a rank's CPUs after the kubelet has erased them. See `helpers.restore_masks`."""
+"""Starting the process that restores a rank's CPUs after the kubelet erases them. See `companions.restore_masks`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import subprocess
 from ..errors import Notice, raise_if_from_program
 from ..hazards import CPUSET_CURES
 from ..idsets import format_list
-from ..interpreter import helper_command
+from ..interpreter import companion_command
 from .record import Record
 
 _PYTHONS_OWN_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PATH", "NODE_NAME")
@@ -19,7 +19,7 @@ def start(record: Record) -> Notice | None:
     """Returns a warning if the rank must do without a restorer."""
     # With the rank's other variables, `audit` would take the restorer for a rank.
     environment = {name: os.environ[name] for name in _PYTHONS_OWN_VARIABLES if name in os.environ}
-    command = helper_command("restore_masks", str(os.getpid()), str(record))
+    command = companion_command("restore_masks", str(os.getpid()), str(record))
     null = subprocess.DEVNULL
     try:
         subprocess.run(

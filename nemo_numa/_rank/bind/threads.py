@@ -47,15 +47,16 @@ class Threads:
         threads = [thread for process in processes for thread in process.threads()]
         self._pinned = {thread: mask_of(thread) for thread in threads if not self.may_move(thread)}
 
-    def move(self, cpus: frozenset[int], *, pinned_too: bool = False) -> int:
-        """Move the process and its helpers to `cpus`. Returns how many of its own threads the kernel would not move.
+    def move(self, cpus: frozenset[int], helper_cpus: frozenset[int], *, pinned_too: bool = False) -> int:
+        """Move the process to `cpus`. Returns how many of its own threads the kernel would not move.
 
+        The process's helpers go to `helper_cpus`, or along with it if that is empty.
         With `pinned_too`, the process's pinned threads move as well, unless they are within `cpus` already.
         """
-        self.add_usual_mask(cpus)
+        self._usual_masks |= {cpus, helper_cpus}
         refused = self._move_process(Process(), cpus, pinned_too)
         for helper in _helpers_of(Process()):
-            self._move_process(helper, cpus, pinned_too=False)
+            self._move_process(helper, helper_cpus or cpus, pinned_too=False)
         return refused
 
     def _move_process(self, process: Process, cpus: frozenset[int], pinned_too: bool) -> int:

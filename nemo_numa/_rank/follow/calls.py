@@ -46,12 +46,13 @@ def bind_or_follow(function: str, gpus: tuple[int, ...], arguments: dict[str, st
             placement = record.placement
             if asker is Asker.BIND and placement.cpus != (record_before and record_before.placement.cpus):
                 _warn_if_late(binding, placement, other_threads)
-        if view.follows:
+        if view.follows or placement.helper_cpus:  # Spawned helpers need the hook too.
             hand_down(binding)
             pythonpath.add_hook()
+        if view.follows:
             watch.watch_imports()
             runtimes.hook_earlier_imports()
-    return {**placement.as_json(), "status": placement.status}
+    return placement.public_fields()
 
 
 def _event(binding: Binding, asker: Asker, gpus: tuple[int, ...]) -> Event:

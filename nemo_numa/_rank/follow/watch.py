@@ -35,6 +35,11 @@ def start() -> None:
         record = record.replace(" pid=None", f" pid={os.getpid()}")
         os.environ[variables.RECORD_VARIABLE] = START_ENVIRON[variables.RECORD_VARIABLE] = record
         has_changed |= bool(handoff) and f" placement={variables.placement_checksum()} " not in handoff
+    if record and " helper_cpus= " not in record:
+        from .. import helper_cpus
+
+        helper_cpus.move_helpers_as_they_fork()
+        helper_cpus.move_if_helper()
     if has_changed:
         from ..import_path import standard_library_first
 

@@ -9,7 +9,7 @@ import os
 import subprocess
 
 from ..errors import NumaError, raise_if_from_program
-from ..interpreter import helper_command
+from ..interpreter import companion_command
 from ..machine import Gpu, Location
 from ..pci import address_order, normalize_address
 
@@ -88,7 +88,7 @@ def _mig_ids(lines: list[str]) -> dict[str, list[str]]:
 
 def _output_of(timeout: float, *question: str) -> list[str]:
     """The lines that a child prints for `question`, without its warnings. Raises OSError or TimeoutExpired."""
-    command = helper_command("ask_driver", str(os.getpid()), *question)
+    command = companion_command("ask_driver", str(os.getpid()), *question)
     pipe = subprocess.PIPE
     # Not subprocess.run, which waits without limit for a child that is stuck in the driver.
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace")

@@ -1,4 +1,4 @@
-"""The policies that go by sockets, cores or caches, and how two of them divide a node among its ranks."""
+"""The policies that go by sockets, cores or caches, and how some of them divide a node among its ranks."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class CpuGroups:
         groups, kind = {
             "socket": (machine.sockets, "socket"),
             "exclusive": (machine.cores, "core"),
+            "priority": (machine.cores, "core"),
             "core-complex": (machine.caches, "last-level cache"),
         }[policy]
         if not groups:
@@ -80,7 +81,7 @@ class CpuGroups:
             return Share(position, parts, peers.job_nodes.count(node) or 1)
 
         # The rank sees only its own GPU. It leaves room for the other GPUs if their ranks may have the same CPUs.
-        is_exclusive = self._policy == "exclusive"
+        is_exclusive = self._policy != "core-complex"
         if node_cpus.isdisjoint(mask):
             mask = limits.cpuset or node_cpus  # The rank is about to leave its mask.
         has_siblings_on_mask = peers.siblings.share_one_mask and ranks_on_host > 1 and len(self._machine.gpus) > 1
@@ -90,13 +91,16 @@ class CpuGroups:
         # The mask is a piece of the node, which a launcher or a container has already cut for this GPU.
         if is_exclusive and ranks_on_host > per_gpu and mask == limits.cpuset:
             cause = (
-                "this rank can't see the GPUs of the job's other ranks, so cpus=exclusive can't divide the cores, "
-                "and all ranks in this cpuset share them"
+                f"this rank can't see the GPUs of the job's other ranks, so cpus={self._policy} can't divide the "
+                "cores, and all ranks in this cpuset share them"
             )
             notices.append(Notice("peers-hidden", cause, "show every rank all of the job's GPUs"))
         if peers.siblings.share_one_mask or mask == limits.cpuset:
             return Share(position_on_gpu, per_gpu, per_gpu)
         return Share()
+
+    def count_within(self, cpus: frozenset[int]) -> int:
+        return len({self._group_of[cpu] for cpu in cpus if cpu in self._group_of})
 
     def take_share(self, available: frozenset[int], share: Share) -> frozenset[int]:
         """The rank's part of the available CPUs.

@@ -5,7 +5,9 @@ The policies node, socket, exclusive and core-complex mean what they mean in `to
 
 from __future__ import annotations
 
-from ..errors import Notice, NumaError
+from collections.abc import Iterable
+
+from ..errors import Notice, NumaError, counted
 from ..idsets import format_list
 from ..machine import Limits, Machine
 from ..options import Settings, entry_for
@@ -13,6 +15,11 @@ from .cpu_groups import CpuGroups
 from .peers import Peers
 
 DIVIDING_POLICIES = ("exclusive", "core-complex")  # These give each rank of a node a part of that node.
+_NO_PRIORITY_CORES = Notice(
+    "no-priority-cores",
+    "this host has no priority cores that nemo_numa knows of, so cpus=priority means node",
+    "if it has some, list them in the cpus option. Otherwise cpus=node ends this warning",
+)
 _REQUEST_LOCAL_CPUS = (
     "request CPUs beside the GPUs (Topology Manager on Kubernetes, --gres-flags=enforce-binding on Slurm)"
 )
@@ -23,13 +30,16 @@ class CpuPlanner:
 
     def __init__(self, machine: Machine, settings: Settings, peers: Peers) -> None:
         self._machine = machine
-        self._policy = settings.cpus
+        # On a host without priority cores that policy means node, so that one recipe serves a mixed cluster.
+        self._lacks_priority_cores = settings.cpus == "priority" and machine.priority is None
+        self._policy = "node" if self._lacks_priority_cores else settings.cpus
         self._peers = peers
         self._limits = machine.limits or Limits()
         self._online = machine.online_cpus
         self._nodes_overlap = len(self._online) < sum(len(node.cpus or ()) for node in machine.nodes.values())
         self._job_cpus = _within(self._online, self._limits.cpuset) - machine.isolated
         self._masked_cpus = _within(self._job_cpus, self._limits.affinity)
+        self._priority_cpus = machine.priority.cpus if machine.priority else frozenset()
         self._groups: CpuGroups | None = None
 
     def place(self, local_rank: int, peer: int | None, nodes: tuple[int, ...], notices: list[Notice]) -> frozenset[int]:
@@ -38,6 +48,8 @@ class CpuPlanner:
         `peer` is that GPU's place among the peers, and `nodes` are the nodes on which the rank runs for that GPU.
         """
         policy, node = self._policy, nodes[0]
+        if self._lacks_priority_cores:
+            notices.append(_NO_PRIORITY_CORES)
         if isinstance(policy, tuple):
             return self._listed(entry_for(local_rank, "cpus", policy), node, notices)
         if policy == "node" and self._machine.nodes[node].cpus is None:
@@ -55,7 +67,14 @@ class CpuPlanner:
         available = self._allowed_part(wanted, f"the GPU's node {node}", notices)
         wanted, available = self._without_isolated(wanted, available, notices)
 
-        if groups and policy in DIVIDING_POLICIES:
+        if groups and policy == "priority":
+            share = groups.share_of(self._peers, local_rank, peer, node, notices)
+            fast = available & self._priority_cpus
+            if groups.count_within(fast) >= max(share.parts_in_use, share.position + 1):
+                return groups.take_share(fast, share)
+            notices.append(_too_few_priority_cores(groups.count_within(fast), node))
+            cpus, ranks = available, self._peers.ranks_on(node, local_rank)
+        elif groups and policy in DIVIDING_POLICIES:
             share = groups.share_of(self._peers, local_rank, peer, node, notices)
             cpus, ranks = groups.take_share(available, share), share.parts_in_use
         else:
@@ -69,6 +88,20 @@ class CpuPlanner:
         if (available < wanted and is_crowded) or len(cpus) == 1 < len(wanted):
             notices.append(_few_cpus(cpus, wanted, node))
         return cpus
+
+    def for_helpers(self, cpus: frozenset[int], nodes: Iterable[int]) -> frozenset[int]:
+        """The rest of a rank's nodes, for its helpers. Empty if nothing is left.
+
+        That is the CPUs which no rank has for itself. Where the ranks have divided them all, it is the other ranks'.
+        """
+        on_nodes = frozenset[int]().union(*(self._machine.nodes[node].cpus or () for node in nodes))
+        # A rank that had to leave its launcher's mask takes its helpers along.
+        rest = (on_nodes & self._masked_cpus or on_nodes & self._job_cpus) - cpus
+        if isinstance(self._policy, tuple):
+            return rest.difference(*self._policy) or rest
+        if self._policy == "priority":
+            return rest - self._priority_cpus
+        return rest
 
     def _cpus_to_keep(self, local: frozenset[int], ranks_on_node: int, local_rank: int) -> frozenset[int] | None:
         """All the CPUs that a rank holds, where confining it to the `local` ones would cost more than it can gain.
@@ -165,6 +198,14 @@ def _few_cpus(cpus: frozenset[int], wanted: frozenset[int], node: int) -> Notice
         "or stop the launcher's own binding (mpirun --bind-to none, srun --cpu-bind=none)"
     )
     return Notice("few-cpus", cause, remedy)
+
+
+def _too_few_priority_cores(count: int, node: int) -> Notice:
+    cause = (
+        f"the job may use {counted(count, 'priority core')} on node {node}, which is not one for each rank there, "
+        "so cpus=priority means node"
+    )
+    return Notice("no-priority-cores", cause, "request the whole host, and stop the launcher's own binding")
 
 
 def _few_local_cpus(local: frozenset[int], kept: frozenset[int], node: int) -> Notice:

@@ -8,7 +8,7 @@ from ..machine import Limits, Location, Machine
 from ..options import Settings
 
 _STATE_THE_NODES = "state the nodes with --numa-nodes (NEMO_NUMA_NODES), as ADDRESS=NODE,... or one per local rank"
-_POLICIES_OF_ONE_NODE = ("node", "exclusive", "core-complex")
+_POLICIES_OF_ONE_NODE = ("node", "exclusive", "core-complex", "priority")
 
 
 class Locality:

@@ -88,6 +88,9 @@ class Planner:
         if settings.cpus != "none":
             nodes_by_gpu = [running_nodes[node] for node in gpu_nodes]
             placement.cpus = self._cpus(local_rank, nodes_by_gpu, peers, notices)
+            if placement.cpus and settings.helpers_get_node:
+                rank_nodes = [node for nodes in nodes_by_gpu for node in nodes]
+                placement.helper_cpus = self._cpu_planner.for_helpers(placement.cpus, rank_nodes)
         if settings.memory != "none":
             all_nodes = dict.fromkeys(node for nodes in running_nodes.values() for node in nodes)
             self._add_memory(placement, tuple(all_nodes), notices)

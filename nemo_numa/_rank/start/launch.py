@@ -49,7 +49,9 @@ def bind_for(argv: list[str], user_path: list[str], loaded: set[str]) -> Callabl
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
     if run_here is None:
-        changed = {name: value for name, value in os.environ.items() if before.get(name) != value}
+        changed = {
+            name: os.environ.get(name) for name in {*before, *os.environ} if before.get(name) != os.environ.get(name)
+        }
         programs.become(command, arguments.otherwise, changed)
     return run_here
 
@@ -64,12 +66,12 @@ def _bind_and_follow(arguments: RunArguments, command: list[str], *, runs_here: 
 
     view = binding.view
     warnings = [] if text.starts_python else [_other_binder(binding, text)]
-    if view.follows:
+    if view.follows or (binding.record and binding.record.placement.helper_cpus):  # Spawned helpers need the hook.
         os.environ.update(thread_variables(os.environ))  # ROCm reads it before we can know a descendant's GPU.
         hand_down(binding)
         warnings.append(pythonpath.add_hook(text.text))
         warnings.append(None if runs_here else _hook_lost(binding, command, text))
-        if runs_here:
+        if runs_here and view.follows:
             watch.watch_imports()
     elif HANDOFF_VARIABLE in os.environ or word_in(SITE_VARIABLE) in ON_WORDS:
         hand_down(binding)  # This follow=off outranks an outer wrapper and the site's switch, in descendants too.

@@ -39,8 +39,10 @@ def main(pid: str, first_record: str) -> None:
             own_mask = _take_one_cpu(cpuset)
             record = own_record_of(rank) or record  # The rank may have moved.
             cpus = (record.placement.cpus or cpuset) & cpuset
+            # Below a shell, the rank's program is itself a descendant, and must not be taken for a helper.
+            helper_cpus = record.placement.helper_cpus & cpuset if record.pid else frozenset()
             if cpus:
-                _restore(rank, cpus, cpuset)
+                _restore(rank, cpus, helper_cpus or cpus, cpuset)
             if cpus != cpuset and not has_warned and _file_id(rank.path("fd/2")) == ranks_log:
                 has_warned = True
                 _warn(rank, record, erasure_notice(cpus, cpuset))
@@ -61,13 +63,13 @@ def _is_running(stat: int) -> bool:
     return state not in (b"Z", b"X", b"")
 
 
-def _restore(rank: Process, cpus: frozenset[int], cpuset: frozenset[int]) -> None:
+def _restore(rank: Process, cpus: frozenset[int], helper_cpus: frozenset[int], cpuset: frozenset[int]) -> None:
     for _pass in range(2):  # A thread that isn't restored yet may start another thread meanwhile.
         for process in _family(rank):
             for thread in process.threads():
                 if mask_of(thread) == cpuset:
                     with contextlib.suppress(OSError):
-                        os.sched_setaffinity(thread, cpus)
+                        os.sched_setaffinity(thread, cpus if process is rank else helper_cpus)
 
 
 def _family(process: Process) -> Iterator[Process]:
