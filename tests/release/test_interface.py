@@ -84,7 +84,7 @@ def test_variables():
 
 def test_log_line():
     result = run_command("run", "--numa-nodes", "0", "--memory", "bind", "--", "true", env={"NODE_NAME": "n1"})
-    only_in_some = ("gpus", "numa_nodes", "expect")
+    only_in_some = ("gpus", "numa_nodes", "helper_cpus", "expect")
     assert list(log_fields(result.stderr)) == [key for key in " ".join(table("Key")).split() if key not in only_in_some]
 
 

@@ -27,13 +27,18 @@ def free_mib_on_node_0():
         return int(meminfo.read().partition("MemFree:")[2].split()[0]) // 1024
 
 
-def fill_node_0_with_file_cache():
-    """The file is a large sparse one of the host's. The guest caches what it reads there."""
-    os.system(f"/usr/bin/numactl --preferred=0 /usr/bin/head -c {free_mib_on_node_0() + 40}M {sys.argv[3]} >/dev/null")
+def fill_node_0_with_file_cache(path):
+    """The file is a large sparse one of the host's, and the guest caches what it reads of it.
+
+    An earlier run's cache of the file goes first, since part of it may be on another node.
+    """
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    os.system(f"/usr/bin/numactl --preferred=0 /usr/bin/head -c {free_mib_on_node_0() + 40}M {path} >/dev/null")
 
 
 if sys.argv[1] == "lock":
-    fill_node_0_with_file_cache()
+    fill_node_0_with_file_cache(sys.argv[3])
     print(block_of(int(sys.argv[2]), POPULATE_AND_LOCK))
 elif sys.argv[3] == "rank" or os.fork() == 0:
     print(block_of(int(sys.argv[2]), mmap.MAP_POPULATE))
