@@ -12,6 +12,7 @@ from tests.support.standins import LONE_TASK, SMALL_TORCH
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
 _BOUND = "python -m nemo_numa.run --"
+_PATIENT = {"NEMO_NUMA_DRIVER_TIMEOUT": 600}  # The emulated CPUs take turns, so many ranks are slow to start.
 _RANK = shlex.quote(RANK[1])
 # Each rank's command, and what audit must find. All are local rank 2, whose GPU is on node 1.
 JOB = {
@@ -37,7 +38,7 @@ def audited(guest):
     ]
     script = [": >/dev/shm/ready", *script, f"until [ $(wc -l </dev/shm/ready) = {len(JOB)} ]; do sleep 1; done"]
     script += ["python -m nemo_numa audit --json; code=$?", 'kill -- "${pids[@]}"', "exit $code"]
-    result = guest.run(["bash", "-c", "\n".join(script)])
+    result = guest.run(["bash", "-c", "\n".join(script)], _PATIENT, timeout=600)
     assert result.returncode == 1, result.stderr
     return {rank["rank"]: rank for rank in json.loads(result.stdout)["ranks"]}
 
@@ -65,7 +66,7 @@ def run_beside(guest, jobs, ready, script, **details):
     lines = ["mkdir -p /dev/shm/dev", ": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
     lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)" for job in jobs]
     lines += [f"until [ $(wc -l </dev/shm/ready) = {ready} ]; do sleep 1; done", script, 'kill -- "${pids[@]}"']
-    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", "PYTHONPATH": SMALL_TORCH}
+    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", "PYTHONPATH": SMALL_TORCH, **_PATIENT}
     result = guest.run([*details.pop("before", ()), "bash", "-c", "\n".join(lines)], env, **details)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
