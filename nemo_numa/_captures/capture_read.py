@@ -81,6 +81,7 @@ class _Device(Schema):
 class _Gpu(_Device):
     pci: str
     model: str | None = None
+    memory_node: _Whole | None = None
 
 
 class _Port(_Device):
@@ -90,6 +91,7 @@ class _Port(_Device):
     state: str | None = None
     rate: Annotated[float, PlainValidator(_number)] | None = None
     can_open: StrictBool | None = None
+    defect: str | None = None
     dpu: StrictBool = False
     subnet: str | None = None
 
@@ -121,6 +123,7 @@ class _Capture(_Header):
     isolated: str | None = None
     gpu_memory_nodes: StrictBool = False
     preferred_many: StrictBool = True
+    nccl_filter: str = ""
     limits: _Limits = EMPTY
     order_known: StrictBool = True
     no_driver: _Notice | None = None
@@ -166,7 +169,7 @@ def _machine(capture: _Capture) -> Machine:
     sets = bounds.CpuSets()
     nodes = _nodes(capture.nodes, sets)
 
-    gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.gpus)
+    gpus = tuple(Gpu(_location(gpu, sets), gpu.model, memory_node=gpu.memory_node) for gpu in capture.gpus)
     hidden_gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.hidden_gpus)
     check_unique((gpu.location.address for gpu in gpus + hidden_gpus), "GPU")
     if capture.visible and max(capture.visible) >= len(gpus):
@@ -189,6 +192,7 @@ def _machine(capture: _Capture) -> Machine:
         isolated=_ids(capture.isolated, sets) or frozenset(),
         reports_gpu_memory=capture.gpu_memory_nodes,
         has_preferred_many=capture.preferred_many,
+        nccl_filter=capture.nccl_filter,
         visible=capture.visible,
         order_known=capture.order_known,
         hidden_gpus=hidden_gpus,
@@ -230,4 +234,4 @@ def _port(port: _Port, sets: bounds.CpuSets) -> Port:
     if not port.name:
         raise lacks("the name of a port")
     found = Port(port.name, port.port, _location(port, sets), port.kind, port.state, port.rate, can_open=port.can_open)
-    return replace(found, dpu=port.dpu, subnet=port.subnet)
+    return replace(found, defect=port.defect, dpu=port.dpu, subnet=port.subnet)

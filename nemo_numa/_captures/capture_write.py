@@ -44,6 +44,7 @@ def capture_text(machine: Machine) -> str:
         "order_known": machine.order_known,
         "hidden_gpus": [_gpu(gpu) for gpu in machine.hidden_gpus],
         "no_driver": driver and {"code": driver.code, "cause": _anonymous(driver.cause), "remedy": driver.remedy},
+        **({"nccl_filter": machine.nccl_filter} if machine.nccl_filter else {}),
         "ports": [_port(port) for port in machine.ports],
     }
     return "{\n" + ",\n".join(f'  "{key}": {_value_text(value)}' for key, value in fields.items()) + "\n}\n"
@@ -75,7 +76,8 @@ def _location(location: Location) -> dict[str, object]:
 
 
 def _gpu(gpu: Gpu) -> dict[str, object]:
-    return {"model": gpu.model, **_location(gpu.location)}
+    memory = {} if gpu.memory_node is None else {"memory_node": gpu.memory_node}
+    return {"model": gpu.model, **memory, **_location(gpu.location)}
 
 
 def _port(port: Port) -> dict[str, object]:
@@ -86,6 +88,7 @@ def _port(port: Port) -> dict[str, object]:
         "state": port.state,
         "rate": port.rate,
         "can_open": port.can_open,
+        **({"defect": port.defect} if port.defect else {}),
         **({"dpu": True} if port.dpu else {}),
         **({"subnet": port.subnet} if port.subnet else {}),
         **_location(port.location),

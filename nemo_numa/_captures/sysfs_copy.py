@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
+from nemo_numa._captures.gpu_memory import with_gpu_memory
 from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd_copy, read_kfd_gpus
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
@@ -45,7 +46,8 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
     for gpu in gpus:
         if gpu.location.fault:
             raise InputError("bad-sysfs", gpu.location.fault, USE_A_CAPTURE)
-    machine = with_fabrics(Machine(nodes, gpus, read_ports(tree), limits=read_copied_limits(tree)), tree)
+    machine = Machine(nodes, gpus, read_ports(tree, with_product_data=True), limits=read_copied_limits(tree))
+    machine = with_gpu_memory(with_fabrics(machine, tree), tree)
     machine.isolated = read_isolated_cpus(tree)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
     machine.has_preferred_many = has_preferred_many(tree.optional("/proc/version", _kernel_release) or "")

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from nemo_numa._captures.gpu_memory import with_gpu_memory
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._common.host_findings import before_the_job
 from nemo_numa._plan import trials
-from nemo_numa._plan.plan import default_ranks, memory_advice, nic_advice, rejected_json, unplaced
+from nemo_numa._plan.plan import default_ranks, forbidden_gpu_memory, memory_advice, nic_advice, rejected_json, unplaced
 from nemo_numa._rank import options, slurm
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
@@ -75,11 +76,13 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     result = CheckResult()
     flag_is_off = options.read_flag(os.environ) is False
     try:
-        machine = with_fabrics(discover(settings, os.environ, Tree()), Tree())
+        machine = with_gpu_memory(with_fabrics(discover(settings, os.environ, Tree()), Tree()), Tree())
         planner = Planner(machine, settings, Siblings(ranks, share_one_mask=True))
     except NumaError as error:
         result.add("error", error.args)
         return result
+    if problem := forbidden_gpu_memory(machine):
+        result.add("error", problem.args)
     outcomes = _run_trials(result, arguments, ranks, planner)
 
     placements = []

@@ -9,6 +9,7 @@ from typing import Any
 from nemo_numa._common.notices import warnings_as_sentences
 from nemo_numa._plan.nic_ties import tie_warnings
 from nemo_numa._rank.errors import InputError, Notice, NumaError
+from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.options import MOST_RANKS, Settings
 from nemo_numa._rank.placement import RankPlacement
@@ -59,6 +60,10 @@ def make_plan(machine: Machine, settings: Settings, ranks: int | None = None, *,
     if ranks == 1 and not (settings.gpus_per_rank or settings.nodes_by_rank) and len(set(planner.gpu_nodes)) > 1:
         notices.append(ONLY_RANK)
     notices += [*advice, *memory_advice(machine, settings)]
+    if problem := forbidden_gpu_memory(machine):
+        if not tolerant:
+            raise NumaError(*problem.args)
+        notices.append(problem)
     if not machine.nodes_numbered:
         placements = [replace(placement, nodes=(), memory_nodes=frozenset()) for placement in placements]
     return Plan(machine, settings, placements, distinct(notices), rejected)
@@ -107,6 +112,25 @@ def memory_advice(machine: Machine, settings: Settings) -> list[Notice]:
     cause = f"{reason}, so memory=auto means host. Once file cache fills a rank's node, its new pages go to other nodes"
     remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"
     return [Notice("memory-less-local", cause, remedy)]
+
+
+def forbidden_gpu_memory(machine: Machine) -> Notice | None:
+    """Where a GPU's memory is a NUMA node, CUDA can't start in a cpuset that leaves out that node."""
+    allowed = machine.limits and machine.limits.memory_nodes
+    if not (allowed and machine.has_gpu_memory_nodes and machine.visible_gpus):
+        return None
+    candidates = {number for number, node in machine.nodes.items() if not node.has_cpus and node.memory != 0}
+    needed = {gpu.memory_node for gpu in machine.visible_gpus if gpu.memory_node is not None}
+    if not needed and candidates.isdisjoint(allowed):  # The source doesn't say which node is whose, but all are out.
+        needed = candidates
+    if not (missing := (needed & candidates) - allowed):
+        return None
+    cause = (
+        f"cpuset.mems ({format_list(allowed)}) leaves out node {format_list(missing)}, which is GPU memory, so CUDA "
+        "cannot start"
+    )
+    remedy = "add the GPUs' nodes to the job's cpuset.mems, or load the driver with NVreg_CoherentGPUMemoryMode=driver"
+    return Notice("gpu-memory-forbidden", cause, remedy)
 
 
 def nic_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:

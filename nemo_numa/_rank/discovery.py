@@ -11,7 +11,7 @@ from .gpus import host_gpus, with_gpus
 from .host import cgroup
 from .host.cpus import read_isolated_cpus, sockets_of_nodes, with_cpu_groups
 from .host.nodes import gpu_memory_nodes, read_nodes
-from .host.rdma import read_ports
+from .host.rdma import read_nccl_filter, read_ports
 from .host.tree import Tree
 from .machine import Machine
 from .options import Settings
@@ -29,7 +29,8 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
     if "sockets" not in groups and len(machine.cpu_nodes) > 1:
         machine.sockets = sockets_of_nodes(machine, tree)
     if whole or settings.nic != "none":
-        machine.ports = read_ports(tree)
+        machine.ports = read_ports(tree, with_product_data=whole or bool(settings.nic_export))
+        machine.nccl_filter = read_nccl_filter(tree, environ) if machine.ports else ""
     if whole or not settings.nodes_by_rank:
         machine = with_gpus(machine, tree, environ, settings.driver_timeout)
 

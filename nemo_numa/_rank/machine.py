@@ -41,6 +41,7 @@ class Gpu:
     nic_distances: dict[str, str] | None = None  # NIC name to PIX, PXB, PHB, NODE or SYS, for sources without paths.
     lost: bool = False  # The driver counts the GPU, but can't reach it.
     partitioned: bool = False  # MIG is on.
+    memory_node: int | None = None  # The NUMA node that is the GPU's own memory. Only `plan` and `check` read this.
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Port:
     link_rate: float | None = None  # The speed of the card's PCI link, in Gb/s.
     can_open: bool | None = None  # Whether the port's verbs device can be opened.
     named: bool = True  # False where the source holds no name, and `name` stands in for one.
+    defect: str | None = None  # Why the port can't reach other hosts, although it is active.
     # Only `plan` and `check` read these.
     dpu: bool = False  # Whether the card is a BlueField.
     subnet: str | None = None  # What identifies an InfiniBand port's subnet.
@@ -96,6 +98,7 @@ class Machine:
     isolated: frozenset[int] = frozenset()  # CPUs over which the kernel balances no threads (isolcpus).
     reports_gpu_memory: bool = False  # Whether the source says that a GPU's memory is a NUMA node.
     has_preferred_many: bool = True  # Whether the kernel has the memory policy MPOL_PREFERRED_MANY.
+    nccl_filter: str = ""  # NCCL_IB_HCA, as NCCL's configuration files set it.
 
     @property
     def has_gpu_memory_nodes(self) -> bool:

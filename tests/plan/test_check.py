@@ -42,8 +42,9 @@ def test_a_hosts_only_rank_with_gpus_on_several_nodes(check):
     assert codes(check("--ranks=1", "--gpus-per-rank=2")) == set()
 
 
-def test_a_grace_host_is_less_local(check, tmp_path):
-    Sysfs(tmp_path).node(2).write("/sys/devices/system/cpu/online", "0-1")
+def test_a_grace_host_is_less_local_and_needs_its_gpus_memory(check, tmp_path):
+    """This kernel's cpuset.mems lacks the made-up node of GPU memory, too."""
+    Sysfs(tmp_path).node(200).write("/sys/devices/system/cpu/online", "0-1")
     result = check("--ranks=2", models=["NVIDIA GB200"] * 4)
     assert {rank["memory"]["policy"] for rank in result["ranks"]} == {"bind"}
-    assert (result["ok"], codes(result)) == (True, {"memory-less-local"})
+    assert (result["ok"], codes(result)) == (False, {"memory-less-local", "gpu-memory-forbidden"})

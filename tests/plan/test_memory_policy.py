@@ -10,7 +10,7 @@ from nemo_numa._captures.reader import read_topology
 from nemo_numa._rank.idsets import parse_list
 from nemo_numa._rank.machine import Limits, Node
 from tests.captures.samples import HWLOC
-from tests.plan.models import codes_of, gpu, machine, memory_of, plan, plan_file
+from tests.plan.models import codes_of, gpu, machine, memory_of, plan, plan_file, refusal
 from tests.support.machines import GIB, Sysfs
 
 PREFERRED, HOST = ["preferred-many:0", "preferred-many:1"], ["bind:0-1"] * 2
@@ -114,3 +114,24 @@ def test_a_capture_names_only_the_unusual():
     unusual = json.loads(capture_text(with_node_2(reports_gpu_memory=True, has_preferred_many=False)))
     assert (unusual["gpu_memory_nodes"], unusual["preferred_many"]) == (True, False)
     assert {"gpu_memory_nodes", "preferred_many"}.isdisjoint(json.loads(capture_text(machine())))
+
+
+@pytest.mark.parametrize(
+    ("allowed", "memory_nodes", "size", "visible", "missing"),
+    [
+        pytest.param("0-3", (2, 3), GIB, None, None, id="all allowed"),
+        pytest.param("0-2", (2, 3), GIB, None, "3", id="one GPU's is left out"),
+        pytest.param("0-2", (2, 3), GIB, (0,), None, id="only another job's GPU is left out"),
+        pytest.param("0-1", (None, None), GIB, None, "2-3", id="only the model tells"),
+        pytest.param("0-1", (None, None), 0, None, None, id="the driver keeps the memory"),
+    ],
+)
+def test_a_cpuset_without_a_gpus_memory(allowed, memory_nodes, size, visible, missing, tmp_path):
+    host = with_node_2("NVIDIA GB200", size, limits=Limits(memory_nodes=parse_list(allowed)), visible=visible)
+    host.nodes[3] = host.nodes[2]
+    host.gpus = tuple(replace(each, memory_node=node) for each, node in zip(host.gpus, memory_nodes, strict=True))
+    (tmp_path / "host.json").write_text(capture_text(host))
+    assert ("gpu-memory-forbidden" in codes_of(plan_file(tmp_path / "host.json", on_error="warn"))) == bool(missing)
+    if missing:
+        error = refusal(plan_file, tmp_path / "host.json")
+        assert (error.code, error.exit_code) == ("gpu-memory-forbidden", 1) and f"node {missing}," in error.cause

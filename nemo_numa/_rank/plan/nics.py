@@ -7,6 +7,7 @@ without talking to each other. The matching itself is in `nic_matching`.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from ..errors import InputError, Notice, NumaError
 from ..machine import Gpu, Machine, Port
@@ -27,7 +28,7 @@ class NicPlanner:
 
     def __init__(self, machine: Machine, settings: Settings, locality: Locality, peers: tuple[Gpu, ...]) -> None:
         self._machine = machine
-        self._settings = settings
+        self._settings = settings = replace(settings, nic_filter=settings.nic_filter or machine.nccl_filter)
         self._peers = peers
         self._gpu_nodes = [locality.find(gpu.location) for gpu in peers]
         # Address order makes the answer independent of names and of the order of listing.
@@ -119,7 +120,7 @@ def defect(port: Port) -> str | None:
         return f"its state is {port.state}"
     if port.can_open is False:
         return "its verbs device under /dev/infiniband cannot be opened"
-    return None
+    return port.defect
 
 
 def passes_filter(port: Port, nic_filter: str) -> bool:
