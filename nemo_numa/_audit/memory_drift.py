@@ -65,7 +65,7 @@ def page_drift(audit: RankAudit, home: Home, min_local: float) -> Iterator[Notic
 
 def _remote_amounts(amounts: dict[int, Counter[int]], home: Home, min_local: float) -> Iterator[str]:
     kept = home.kept_policy
-    expected_nodes = kept.nodes if kept and "interleave" in kept.name else home.memory_nodes
+    expected_nodes = home.local_nodes | kept.nodes if kept and "interleave" in kept.name else home.local_nodes
     for pid, on_nodes in amounts.items():
         local = share_on(expected_nodes, on_nodes)
         if local is not None and local < min_local and (1 - local) * on_nodes.total() > _START_UP_BYTES:

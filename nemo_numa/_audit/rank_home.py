@@ -20,7 +20,7 @@ from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._rank.gpus import VIEW_VARIABLES, device_list, gpu_files
 from nemo_numa._rank.host.cgroup import read_memory_nodes
 from nemo_numa._rank.host.devices import read_location
-from nemo_numa._rank.host.nodes import read_nodes
+from nemo_numa._rank.host.nodes import gpu_memory_nodes, read_nodes
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.identity import Identity
@@ -43,13 +43,19 @@ class Home:
     gpus: tuple[str, ...]
     nodes: tuple[int, ...]
     cpus: frozenset[int]  # The CPUs of its nodes, and any more that the rank's options gave it.
-    memory_nodes: frozenset[int]  # Where the rank's pages count as local.
+    memory_nodes: frozenset[int]  # The nodes of host memory that the rank should take its pages from.
     nearest_memory: frozenset[int]  # The same, unless the rank's cpuset keeps it from the nearest memory.
     had_policy: bool  # Whether a memory policy is known to have been set.
     kept_policy: MemoryPolicy | None = None  # The job's own policy, which the binding has kept.
     overrules: Home | None = None  # What the rank's record or options say instead, against the driver.
     # For a rank that fills several GPUs: the CPUs beside each GPU that no other process works on.
     cpus_by_own_gpu: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    gpu_memory_nodes: frozenset[int] = frozenset()  # The nodes that are its GPUs' own memory, as on GB200.
+
+    @property
+    def local_nodes(self) -> frozenset[int]:
+        """Where the rank's pages count as local. CUDA moves managed memory onto the GPU's own node."""
+        return self.memory_nodes | self.gpu_memory_nodes
 
     @property
     def label(self) -> str:
@@ -64,6 +70,7 @@ class HomeFinder:
         self._stated, self._tree = stated, tree
         self.nodes = read_nodes(tree)
         self.one_node = len(self.nodes) == 1
+        self._gpu_memory = gpu_memory_nodes(tree)
         self._machines: dict[object, Machine] = {}
 
     def home_of(self, rank: RunningRank) -> Home:
@@ -74,10 +81,13 @@ class HomeFinder:
         try:
             claimed = self._claimed_home(rank)
             if rank.own_gpus and not self._states_each_node:
-                return self._checked_against_driver(claimed, rank)
-            return claimed or self._from_environment(rank)
+                home = self._checked_against_driver(claimed, rank)
+            else:
+                home = claimed or self._from_environment(rank)
         except InputError as error:  # The cause would quote the rank's environment, which may hold secrets.
             raise NumaError(error.code, "its binding options are not valid", error.remedy) from None
+        own_memory = (node for gpu, node in self._gpu_memory.items() if gpu in (*home.gpus, *rank.own_gpus))
+        return replace(home, gpu_memory_nodes=frozenset(own_memory))
 
     def _claimed_home(self, rank: RunningRank) -> Home | None:
         """The home in the rank's record, or in a list of each rank's node."""
@@ -97,6 +107,8 @@ class HomeFinder:
             return claimed
         try:
             actual = self._beside(*self._wanted_gpus(rank, claimed), rank)
+        except InputError:
+            raise
         except NumaError:
             if claimed and (holds_claimed_gpu or not claimed.gpus):
                 return claimed  # The rank's node was stated, because the host doesn't know the GPU's node.

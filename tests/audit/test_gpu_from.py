@@ -73,6 +73,11 @@ def test_a_rank_that_kept_all_its_few_cpus_may_run_on_them(start, audit, gpu_fro
     assert judged(audit(start([*RANK, "hold=0:9000"], record(0, gpu_from), node=None)))[2] == ["rank-outside"]
 
 
+def test_options_that_cannot_be_read_never_pass_a_rank(start, audit):
+    env = {**record(0, "environment"), "NEMO_NUMA_NODES": "0,_0"}
+    assert judged(audit(start([*RANK, "hold=0:520,1:9000"], env)))[2] == ["bad-option"]
+
+
 def test_a_rank_is_not_confined_from_a_gpu_that_another_process_feeds(start, audit):
     start([*RANK, "hold=0:60000"], {})
     assert judged(audit(start([*RANK, "hold=0:9000,1:60000"], {}, node=1))) == ([0, 1], "used", [])
