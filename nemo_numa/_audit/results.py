@@ -107,6 +107,6 @@ def _process_json(process: Observed, home: Home | None) -> dict[str, Any]:
 def _amount_json(on_nodes: Counter[int], home: Home | None) -> dict[str, Any]:
     return {
         "bytes": on_nodes.total(),
-        "local_share": home and share_on(home.memory_nodes, on_nodes),
+        "local_share": home and share_on(home.local_nodes, on_nodes),
         "by_node": dict(sorted(on_nodes.items())),
     }
