@@ -26,7 +26,7 @@ _STATUS = re.compile(r"(?:bound|partial|unbound|following)(?![a-z])")
 _GPU_FROM = re.compile(r"stated|used|selected|environment")
 _RAY_SUFFIX = re.compile(r" \[repeated \d+x across cluster\].*")
 _MEMORY = re.compile(r"[a-z-]+:[\d,-]*\d|none|local|first-touch")
-_ROOM = re.compile(r"[\d.]+GiB")
+_ROOM = re.compile(r"\d{1,9}(?:\.\d+)?GiB")
 _DIGITS = re.compile(r"\d{1,7}")
 _KUBECTL_POD = re.compile(r"\[pod/([^/\]\s]{1,253})/")
 # A job script that a launcher prints, or that `set -x` traces, holds the tags too.

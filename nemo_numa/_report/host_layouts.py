@@ -1,13 +1,17 @@
-"""Groups hosts by how their ranks are placed, and finds the hosts with more or fewer CPUs or NICs than most."""
+"""Groups hosts by how their ranks are placed, and finds the hosts with more or less CPUs, NICs or room than most."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
 from nemo_numa._common.rank_lines import RankLine, Who, cpu_count
+
+# Equal hosts differ a little in the memory that their kernels keep. One missing module of 24 takes 4%.
+_EQUAL_ROOM_SHARE, _EQUAL_ROOM_GIB = 0.03, 1.0
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,15 @@ def group_hosts(ranks: Iterable[RankLine]) -> list[Layout]:
     hosts: defaultdict[str, list[RankLine]] = defaultdict(list)
     for line in sorted(ranks, key=lambda line: (line.who.rank or 0, line.who.local_rank or 0)):
         hosts[host_label(line.who)].append(line)
-    layouts: dict[object, Layout] = {}
+    by_shape: defaultdict[object, list[Layout]] = defaultdict(list)
     for host, lines in hosts.items():
         lines.sort(key=_order_on_host)
-        shape = (tuple(map(_shape, lines)), _nic_count(lines))
-        layouts.setdefault(shape, Layout([], lines)).hosts.append(host)
-    return sorted(layouts.values(), key=_commonness, reverse=True)
+        alike = by_shape[tuple(map(_shape, lines)), _nic_count(lines)]
+        layout = next((each for each in alike if not _unequal_rooms(lines, each.ranks)), None)
+        if layout is None:
+            alike.append(layout := Layout([], lines))
+        layout.hosts.append(host)
+    return sorted((layout for alike in by_shape.values() for layout in alike), key=_commonness, reverse=True)
 
 
 def differences(layout: Layout, usual: Layout) -> list[str]:
@@ -55,7 +62,26 @@ def differences(layout: Layout, usual: Layout) -> list[str]:
         if cpus != usual_cpus:
             found.append(f"{'fewer' if cpus < usual_cpus else 'more'} CPUs (a rank has {cpus}, not {usual_cpus})")
             break
+    # A host with fewer ranks has more room for each, so only hosts with the same ranks are compared.
+    if ours.keys() == theirs.keys() and (rooms := _unequal_rooms(our_lines, usual_lines)):
+        room, usual_room = rooms
+        found.append(f"{'less' if room < usual_room else 'more'} room (a rank has {room}GiB, not {usual_room}GiB)")
     return found
+
+
+def _unequal_rooms(lines: list[RankLine], others: list[RankLine]) -> tuple[float, float] | None:
+    """The first two rooms that really differ, in GiB. Only a rank with a strict bind logs its room."""
+    rooms, other_rooms = _rooms(lines), _rooms(others)
+    if len(rooms) != len(other_rooms):
+        return None
+    for room, other in zip(rooms, other_rooms, strict=True):
+        if not math.isclose(room, other, rel_tol=_EQUAL_ROOM_SHARE, abs_tol=_EQUAL_ROOM_GIB):
+            return room, other
+    return None
+
+
+def _rooms(lines: list[RankLine]) -> list[float]:
+    return sorted(float(line.room.removesuffix("GiB")) for line in lines if line.room)
 
 
 def _order_on_host(line: RankLine) -> tuple[int, str]:
@@ -72,8 +98,9 @@ def _bound_ranks(layout: Layout) -> dict[object, RankLine]:
     return ranks
 
 
-def _commonness(layout: Layout) -> tuple[int, ...]:
-    return len(layout.hosts), len(layout.ranks), _nic_count(layout.ranks), sum(map(_cpu_count, layout.ranks))
+def _commonness(layout: Layout) -> tuple[float, ...]:
+    ranks = layout.ranks
+    return len(layout.hosts), len(ranks), _nic_count(ranks), sum(map(_cpu_count, ranks)), sum(_rooms(ranks))
 
 
 def _shape(line: RankLine) -> object:

@@ -191,9 +191,14 @@ def _join_torchruns_copies(jobs: list[Job]) -> list[Job]:
     """
     in_attempt_folders = [job for job in jobs if _TORCHRUN_ATTEMPT.search(job.names[0].stem)]
     others = [job for job in jobs if not _TORCHRUN_ATTEMPT.search(job.names[0].stem)]
-    consoles = {_final_lines(job): job for job in others} if in_attempt_folders else {}
+    consoles: defaultdict[object, list[Job]] = defaultdict(list)  # Two tasks on one host may log the very same lines.
+    for job in others if in_attempt_folders else ():
+        consoles[_final_lines(job)].append(job)
     for job in in_attempt_folders:
-        if console := consoles.pop(_final_lines(job), None):
+        alike = consoles[_final_lines(job)]
+        if candidates := [console for console in alike if not _have_different_ids(console, job)]:
+            console = _nearest(candidates, job.names[0])
+            alike.remove(console)
             console.add(job)
         else:
             others.append(job)
@@ -278,10 +283,12 @@ def _add_silent_logs(jobs: list[Job], silent: list[Job], whole_logs: dict[str, i
         if not is_certain:
             job.unexplained.append(log)
 
-    groups = _by_job_name(left) if jobs else [left]  # With no line at all, nothing tells jobs apart.
-    for first, *others in groups:
+    groups: defaultdict[object, list[Job]] = defaultdict(list)
+    for single in left:  # With no line at all, nothing tells jobs apart.
+        groups[(single.job_id or single.names[0].job) if jobs else None].append(single)
+    for first, *others in groups.values():
         first.logs += [other.logs[0] for other in others]
-    return [group[0] for group in groups]
+    return [group[0] for group in groups.values()]
 
 
 def _nearest(jobs: list[Job], name: LogName) -> Job:

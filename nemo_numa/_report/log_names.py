@@ -28,8 +28,11 @@ _PART = re.compile(
     re.VERBOSE,
 )
 _BARE_RANK = re.compile(r"(?<=/)\d{1,2}(?=/?$)")  # The 5 of 5.log, or of torchrun's 5/stderr.log.
-# As Slurm, NeMo-Run's Slurm executor and PBS write it by default, and as people commonly do.
-_JOB_ID = re.compile(r"slurm[-_.](\d+)|job[-_]?(\d{3,})|/sbatch_[^/]*_(\d+)\.|/log-[^/]*_(\d+)_\d+\.|\.[oe](\d+)$")
+# As Slurm, PBS and NeMo-Run's Slurm and Local executors write it by default, and as people commonly do.
+_JOB_ID = re.compile(
+    r"slurm[-_.](\d+)|job[-_]?(\d{3,})|/sbatch_[^/]*_(\d+)\.|/log-[^/]*_(\d+)_\d+\.|\.[oe](\d+)$"
+    r"|/(?P<task>[^/]+)/nemo_run/((?P=task)-[a-z\d]+)/.*"
+)
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _EMPTY_WORDS = {"log", "logs", "ranks", "out", "err", "output", "error"}
 _MOST_HOST_PATTERNS = 64

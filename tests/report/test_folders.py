@@ -36,6 +36,25 @@ def test_the_tasks_of_an_experiment_do_not_pass_for_one_job(tmp_path):
     assert command("report", tmp_path / "finetune").returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("second", "codes"),
+    [(job_lines(2), []), (["step 1"] * 2, ["no-rank-lines"]), (["step 1", job_lines(2)[1]], ["missing-ranks"])],
+)
+def test_each_task_of_a_local_experiment_is_one_job(tmp_path, second, codes):
+    for task, lines in (("pretrain", job_lines(2)), ("finetune", second), ("evaluate", job_lines(2))):
+        app = tmp_path / task / "nemo_run" / f"{task}-vs2l1cwdxg16n"
+        logs = {app / task / "0": lines}
+        for rank, line in enumerate(lines):
+            logs[app / f"torchelastic/{task}/6079_rbgwpgjn/attempt_0/{rank}"] = [line]
+        for folder, text in logs.items():
+            folder.mkdir(parents=True)
+            write(folder / "stderr.log", text)
+            write(folder / "stdout.log", ["done"])
+    result = command("report", "--json", tmp_path)
+    tasks = [{log.partition("/nemo_run/")[0] for log in job["logs"]} for job in result.json["jobs"]]
+    assert ([len(each) for each in tasks], result.codes()) == ([1, 1, 1], codes)
+
+
 def test_a_program_is_skipped_and_a_name_in_capitals_is_read(tmp_path):
     shutil.copy(shutil.which("true"), tmp_path / "a.out")
     assert_one_clear_line(command("report", tmp_path), 2, "a.out is not a text file")

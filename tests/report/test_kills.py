@@ -13,6 +13,9 @@ STRICT = job_lines(room="31.5GiB")
 TORCHRUN = "E0101 00:00:00 7 api.py:1002] failed (exitcode: -9) local_rank: 3 (pid: 41) of binary: /usr/bin/python"
 SRUN = "srun: error: n1: tasks 4-5: Killed"
 MPIRUN = "mpirun noticed that process rank 6 with PID 0 on node n1 exited on signal 9 (Killed)."
+CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n0 CANCELLED AT 2026-01-01T00:00:00 ***"
+OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
+LOADER = "RuntimeError: DataLoader worker (pid 42) is killed by signal: Killed. "
 ANY = "one of ranks 0-7 on n0, n1 died"
 
 
@@ -23,6 +26,14 @@ ANY = "one of ranks 0-7 on n0, n1 died"
         (MPIRUN, "rank 6 on n1 died"),
         (MPIRUN.replace("on signal", "on\nsignal"), ANY),
         (SRUN, ANY),
+        (f"srun: error: n1: task 4: Out Of Memory\n{CANCELLED}\n{OOM_KILL}", ANY),
+        ("srun: error: n1: task 4: Out Of Memory", ANY),
+        (f"{CANCELLED}\n{OOM_KILL}", ANY),
+        ("Slurm Job_id=7 Name=train Failed, Run time 00:09:00, OUT_OF_MEMORY", ANY),
+        ("srun: error: n1: task 4: Exited with exit code 137", ANY),
+        (TORCHRUN.replace("-9", "137"), "one of ranks 3, 7 on n0, n1 died"),
+        (LOADER, ANY),
+        (f"[rank6]: {LOADER}", "rank 6 on n1 died"),
         ("job.sh: line 1:    77 Killed                  python -m nemo_numa.run -- train.py", ANY),
         (
             "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed.",
@@ -51,6 +62,9 @@ def test_the_strict_bind_is_named(report, death, subject):
         pytest.param([*STRICT, "error: *** STEP 7.0 ON n0 CANCELLED AT 2026 DUE TO TIME LIMIT ***", SRUN], id="time"),
         pytest.param([*STRICT, SRUN, "Memory cgroup out of memory: Killed process 41 (python)"], id="a limit"),
         pytest.param([*STRICT, '"OOMKilled": false,'], id="Docker's state"),
+        pytest.param([*STRICT, CANCELLED, LOADER], id="a loader of a cancelled job"),
+        pytest.param([*STRICT, LOADER.replace("Killed", "Bus error")], id="a loader that filled /dev/shm"),
+        pytest.param([*STRICT, "CUDA_ERROR_OUT_OF_MEMORY: out of memory"], id="the GPU's memory"),
     ],
 )
 def test_other_deaths_are_not_blamed_on_it(report, lines):

@@ -192,3 +192,18 @@ def test_too_many_ranks_are_refused(report, monkeypatch):
 def test_the_benchmark_script_runs():
     script = [sys.executable, ROOT / "scripts/bench-report", "--ranks", "64", "--megabytes", "3", "--gzip"]
     assert subprocess.run(script, capture_output=True, text=True, check=True).stdout.startswith("3 MB, 64 ranks")
+
+
+@pytest.mark.parametrize(
+    ("room", "differences"),
+    [
+        ("60.0GiB", ["less room (a rank has 60.0GiB, not 240.0GiB)"]),
+        ("225.0GiB", ["less room (a rank has 225.0GiB, not 240.0GiB)"]),
+        ("480.0GiB", ["more room (a rank has 480.0GiB, not 240.0GiB)"]),
+        ("239.6GiB", []),
+    ],
+)
+def test_a_host_with_other_room_is_odd(report, room, differences):
+    result = report([*job_lines(12, room=room)[:4], *job_lines(12, room="240.0GiB")[4:]])
+    assert result.json["odd_hosts"] == [{"host": "n0", "differences": differences}] * bool(differences)
+    assert (result.returncode, len(result.json["layouts"])) == ((1, 2) if differences else (0, 1))
