@@ -26,6 +26,10 @@ _FORMATS = (
     "XML or the output of `nvidia-smi topo -m`"
 )
 _SMI_QUERY = re.compile(r"<nvidia_smi_log\b|=NVSMI LOG=")
+_SMI_FAILURE = re.compile(
+    r"Failed to run topology matrix|NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found"
+    r"|Unable to determine the device handle|nvidia-smi: (?:command )?not found"
+)
 _XML_READERS: dict[str, Callable[[xml_document.Element], Topology]] = {"topology": read_hwloc, "system": read_nccl}
 
 
@@ -76,14 +80,25 @@ def _read_text(text: str) -> Topology:
     if root := xml_document.find_root(text, tuple(_XML_READERS)):
         return _XML_READERS[root](xml_document.parse(text, root))
     if smi_matrix.has_matrix(text):
-        return read_smi_topo(text)
+        try:
+            return read_smi_topo(text)
+        except (ValueError, InputError):
+            _refuse_smi_failure(text)  # nvidia-smi may fail halfway through its table.
+            raise
     # Importing the capture's schema takes longer than reading a file of any other format.
     from nemo_numa._captures import capture_read
 
     if (start := capture_read.find_start(text)) is not None:
         return capture_read.read_capture(text[start:])
+    _refuse_smi_failure(text)
     cause = "it is in no topology format that can be read, or its start is cut off"
     raise InputError("unknown-format", cause, _FORMATS)
+
+
+def _refuse_smi_failure(text: str) -> None:
+    if failure := _SMI_FAILURE.search(text):
+        cause = f'it holds no whole table, because nvidia-smi itself failed ("{failure[0]}")'
+        raise InputError("missing-data", cause, f"{USE_A_CAPTURE}. A capture needs no nvidia-smi")
 
 
 def _read_archive(archive: Archive) -> Topology:

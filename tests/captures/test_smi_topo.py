@@ -207,3 +207,19 @@ def test_a_damaged_table_is_refused(tmp_path, old, new, words):
 def test_a_cut_anywhere_in_the_gpu_rows_is_refused(tmp_path):
     for length in range(TEXT.index("\nNIC0")):
         assert refusal(plan_file, saved(tmp_path, TEXT[:length])).exit_code == 2, length
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Failed to run topology matrix",
+        "\tGPU0\tGPU1\tCPU Affinity\tNUMA Affinity\nGPU0\t X \tFailed to run topology matrix",
+        "Failed to initialize NVML: Driver/library version mismatch",
+        "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.",
+        "bash: nvidia-smi: command not found",
+    ],
+)
+def test_a_failure_of_nvidia_smi_is_not_blamed_on_the_paste(tmp_path, text):
+    (tmp_path / "topo.txt").write_text(f"{text}\n")
+    error = refusal(plan_file, tmp_path / "topo.txt")
+    assert "nvidia-smi itself failed" in error.cause and "nemo-numa capture" in error.remedy
