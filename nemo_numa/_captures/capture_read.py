@@ -123,6 +123,7 @@ class _Capture(_Header):
     isolated: str | None = None
     gpu_memory_nodes: StrictBool = False
     preferred_many: StrictBool = True
+    gvisor: StrictBool = False
     nccl_filter: str = ""
     limits: _Limits = EMPTY
     order_known: StrictBool = True
@@ -192,6 +193,7 @@ def _machine(capture: _Capture) -> Machine:
         isolated=_ids(capture.isolated, sets) or frozenset(),
         reports_gpu_memory=capture.gpu_memory_nodes,
         has_preferred_many=capture.preferred_many,
+        is_gvisor=capture.gvisor,
         nccl_filter=capture.nccl_filter,
         visible=capture.visible,
         order_known=capture.order_known,

@@ -33,6 +33,7 @@ def capture_text(machine: Machine) -> str:
         **({"isolated": format_list(machine.isolated)} if machine.isolated else {}),
         **({"gpu_memory_nodes": True} if machine.reports_gpu_memory else {}),
         **({} if machine.has_preferred_many else {"preferred_many": False}),
+        **({"gvisor": True} if machine.is_gvisor else {}),
         "limits": {
             "affinity": _ids(limits.affinity),
             "cpuset": _ids(limits.cpuset),

@@ -107,7 +107,7 @@ def distinct(notices: list[Notice]) -> list[Notice]:
 def memory_advice(machine: Machine, settings: Settings) -> list[Notice]:
     """Say where the default memory policy is less local than usual."""
     reason = why_auto_means_host(machine)
-    if not (reason and settings.memory == "auto" and len(machine.cpu_nodes) > 1):
+    if not (reason and settings.memory == "auto" and len(machine.cpu_nodes) > 1) or machine.is_gvisor:
         return []
     cause = f"{reason}, so memory=auto means host. Once file cache fills a rank's node, its new pages go to other nodes"
     remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"

@@ -19,6 +19,7 @@ from .options import Settings
 # The groups of CPUs that each policy goes by. Reading a kind of group opens a file for most CPUs.
 _CPU_GROUPS_FOR = {"exclusive": "cores", "core-complex": "caches", "socket": "sockets"}
 _PREFERRED_MANY_SINCE = (5, 15)
+_GVISORS_BUILD = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # gVisor gives this made-up date in every release.
 
 
 def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whole: bool = False) -> Machine:
@@ -46,6 +47,7 @@ def read_nodes_and_limits(environ: Mapping[str, str], tree: Tree) -> Machine:
     machine = Machine(read_nodes(tree), isolated=read_isolated_cpus(tree))
     machine.reports_gpu_memory = not machine.nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
     machine.has_preferred_many = has_preferred_many(os.uname().release)
+    machine.is_gvisor = _GVISORS_BUILD in (tree.optional("/proc/version", str) or "")
     limits = machine.limits = cgroup.read_limits(tree, machine.online_cpus)
     nodes = machine.nodes.values()
     if not nodes or any(node.cpus is None for node in nodes) or len(limits.memory_nodes or ()) > len(nodes):

@@ -98,6 +98,7 @@ class Machine:
     isolated: frozenset[int] = frozenset()  # CPUs over which the kernel balances no threads (isolcpus).
     reports_gpu_memory: bool = False  # Whether the source says that a GPU's memory is a NUMA node.
     has_preferred_many: bool = True  # Whether the kernel has the memory policy MPOL_PREFERRED_MANY.
+    is_gvisor: bool = False  # gVisor accepts a mask or a memory policy, and never applies it on the host.
     nccl_filter: str = ""  # NCCL_IB_HCA, as NCCL's configuration files set it.
 
     @property

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from tests.launchers.host import GPUS, sandbox
+from tests.plan.models import codes_of, plan_file
 from tests.support.machines import Sysfs
+from tests.support.standins import log_fields, torchrun_env, warning_codes
 
 
 @pytest.fixture
@@ -16,8 +18,8 @@ def check(tmp_path, standins):
     """CPU 0 and GPUs 0-1 are node 0, and CPU 1 and GPUs 2-3 are node 1."""
     enter = sandbox(tmp_path, nodes=2)
 
-    def check(*flags, models=None, before=(), **variables):
-        command = [*enter, *before, sys.executable, "-m", "nemo_numa", "check", "--json", *flags]
+    def check(*flags, models=None, **variables):
+        command = [*enter, sys.executable, "-m", "nemo_numa", "check", "--json", *flags]
         env = {**os.environ, **standins.driver(GPUS, models), **variables}
         return json.loads(subprocess.run(command, env=env, capture_output=True, text=True).stdout)
 
@@ -48,3 +50,20 @@ def test_a_grace_host_is_less_local_and_needs_its_gpus_memory(check, tmp_path):
     result = check("--ranks=2", models=["NVIDIA GB200"] * 4)
     assert {rank["memory"]["policy"] for rank in result["ranks"]} == {"bind"}
     assert (result["ok"], codes(result)) == (False, {"memory-less-local", "gpu-memory-forbidden"})
+
+
+def test_under_gvisor_no_rank_claims_a_binding(tmp_path, standins):
+    (tmp_path / "version").write_text("Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016\n")
+    enter = [*sandbox(tmp_path, nodes=1), "--ro-bind", tmp_path / "version", "/proc/version"]
+
+    def run(*words):
+        env = {**os.environ, **standins.driver(GPUS), **torchrun_env(0, 4)}
+        command = [*enter, sys.executable, "-m", "nemo_numa", *words]
+        return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
+
+    log = run("run", "--", "true").stderr
+    assert (log_fields(log)["status"], warning_codes(log)) == ("unbound", ["gvisor"])
+    checked = json.loads(run("check", "--ranks=2", "--json").stdout)
+    assert ([rank["status"] for rank in checked["ranks"]], codes(checked)) == (["unbound"] * 2, {"gvisor"})
+    run("capture", "host.json")
+    assert codes_of(plan_file(tmp_path / "host.json")) == ["gvisor"]

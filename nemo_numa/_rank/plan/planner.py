@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..errors import NoRankError, Notice, NumaError, counted
 from ..identity import Identity
 from ..idsets import format_list
@@ -14,11 +16,21 @@ from .memory import place_memory, room_on, room_warnings
 from .nics import NicPlanner
 from .peers import Peers, Siblings
 
+_UNDER_GVISOR = Notice(
+    "gvisor",
+    "the rank runs under gVisor, which passes no CPU mask or memory policy on to the host, so it is left unbound",
+    "use an ordinary container runtime, or place the whole sandbox from the host with its cpuset",
+)
+
 
 class Planner:
     """Plans any rank of one host. Every rank makes a planner of its own, and `plan` uses one for all ranks."""
 
     def __init__(self, machine: Machine, settings: Settings, siblings: Siblings | None = None) -> None:
+        self._host_notices = list(machine.doubts)
+        if machine.is_gvisor and (settings.cpus, settings.memory) != ("none", "none"):
+            settings = replace(settings, cpus="none", memory="none")
+            self._host_notices.append(_UNDER_GVISOR)
         self.machine = machine
         self.settings = settings
         self.locality = Locality(machine, settings)
@@ -59,7 +71,7 @@ class Planner:
     def place(self, local_rank: int, *indices: int) -> RankPlacement:
         """The placement of a rank that uses the visible GPUs with these indices. Raises NumaError."""
         settings = self.settings
-        notices = list(self.machine.doubts)
+        notices = list(self._host_notices)
         placement = RankPlacement(local_rank)
         if settings.nodes_by_rank:
             self.locality.checked(entry_for(local_rank, "numa_nodes", settings.nodes_by_rank))
