@@ -1,6 +1,7 @@
 """What memory=auto and memory=host mean on each kind of host, and how each source tells the kind."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -95,7 +96,7 @@ def test_hwloc_names_the_kernel(release, policy, tmp_path):
 def test_hwloc_names_gpu_memory(subtype, expected, tmp_path):
     node = f'<object type="NUMANode" os_index="9" subtype="{subtype}" cpuset="0x1" local_memory="1024"/>'
     text = HWLOC.read_text().replace('<object type="Package"', f'{node}<object type="Package"', 1)
-    (tmp_path / "host.xml").write_text(text)
+    (tmp_path / "host.xml").write_text(re.sub(r'allowed_nodeset="\w+"', 'allowed_nodeset="0x203"', text))
     assert_auto_gives(expected, tmp_path / "host.xml", tmp_path)
 
 
