@@ -81,6 +81,7 @@ class _Device(Schema):
 class _Gpu(_Device):
     pci: str
     model: str | None = None
+    memory_node: _Whole | None = None
 
 
 class _Port(_Device):
@@ -90,6 +91,7 @@ class _Port(_Device):
     state: str | None = None
     rate: Annotated[float, PlainValidator(_number)] | None = None
     can_open: StrictBool | None = None
+    defect: str | None = None
     dpu: StrictBool = False
     subnet: str | None = None
 
@@ -127,6 +129,8 @@ class _Capture(_Header):
     priority_cores: _PriorityCores | None = None
     gpu_memory_nodes: StrictBool = False
     preferred_many: StrictBool = True
+    gvisor: StrictBool = False
+    nccl_filter: str = ""
     limits: _Limits = EMPTY
     order_known: StrictBool = True
     no_driver: _Notice | None = None
@@ -172,7 +176,7 @@ def _machine(capture: _Capture) -> Machine:
     sets = bounds.CpuSets()
     nodes = _nodes(capture.nodes, sets)
 
-    gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.gpus)
+    gpus = tuple(Gpu(_location(gpu, sets), gpu.model, memory_node=gpu.memory_node) for gpu in capture.gpus)
     hidden_gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.hidden_gpus)
     check_unique((gpu.location.address for gpu in gpus + hidden_gpus), "GPU")
     if capture.visible and max(capture.visible) >= len(gpus):
@@ -196,6 +200,8 @@ def _machine(capture: _Capture) -> Machine:
         priority=PriorityCores(_ids(priority.cpus, sets) or frozenset(), priority.source) if priority else None,
         reports_gpu_memory=capture.gpu_memory_nodes,
         has_preferred_many=capture.preferred_many,
+        is_gvisor=capture.gvisor,
+        nccl_filter=capture.nccl_filter,
         visible=capture.visible,
         order_known=capture.order_known,
         hidden_gpus=hidden_gpus,
@@ -237,4 +243,4 @@ def _port(port: _Port, sets: bounds.CpuSets) -> Port:
     if not port.name:
         raise lacks("the name of a port")
     found = Port(port.name, port.port, _location(port, sets), port.kind, port.state, port.rate, can_open=port.can_open)
-    return replace(found, dpu=port.dpu, subnet=port.subnet)
+    return replace(found, defect=port.defect, dpu=port.dpu, subnet=port.subnet)
