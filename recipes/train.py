@@ -29,7 +29,8 @@ def main():
         torch.cuda.set_device(device)
     dist.init_process_group(args.backend)
     rank = dist.get_rank()
-    policy = Path("/proc/self/numa_maps").read_text().split()[1]
+    # A line is an address, a policy such as "prefer (many):0", and the file that is mapped there.
+    policy = Path("/proc/self/numa_maps").read_text().partition(" ")[2].partition(" file=")[0]
     say(f"rank {rank}: the kernel reports {len(os.sched_getaffinity(0))} CPUs and memory policy {policy}")
 
     torch.manual_seed(0)

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 from nemo_numa._rank.follow.pythonpath import way_of_losing_hook
 from nemo_numa._rank.launchers import launcher_in
+from nemo_numa._rank.python_command import is_python, parse_python
 from nemo_numa._rank.variables import HANDOFF_VARIABLE
 from nemo_numa._submit.visible_commands import Command
 
 _INHERITED = "$PYTHONPATH"  # Stands for any value that still has the hook.
 _REFERENCE = re.compile(r"\$\{?(\w+)")
-_MAY_TRAIN = re.compile(r"python[\d.]*|bash|sh|.*\.(py|sh)")
+_MAY_TRAIN = re.compile(r"bash|sh|.*\.(py|sh)")
 _BINDS_ITSELF = ("nemo_numa.run", "nemo-numa")
 
 
@@ -57,5 +58,7 @@ def _with_pythonpath(commands: list[Command]) -> Iterator[tuple[Command, str]]:
 
 
 def _may_train(words: list[str]) -> bool:
-    is_chore = "-c" in words[1:3] or "pip" in words[1:4]
-    return not is_chore and _MAY_TRAIN.fullmatch(words[0].rpartition("/")[2]) is not None
+    if is_python(words[0]):
+        python = parse_python(words[1:])
+        return python.kind != "code" and python.program != "pip"
+    return "-c" not in words[1:3] and _MAY_TRAIN.fullmatch(words[0].rpartition("/")[2]) is not None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from nemo_numa._rank.python_command import parse_python
 from nemo_numa._submit.preamble import Target
 
-_PYTHON_ENTRYPOINT = re.compile(r"(.*[\s/])?python[\d.]*(\s+-\w+)*")
+_PYTHON = re.compile(r"(.*/)?python[\d.]*")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,12 @@ class Original:
 
     @property
     def runs_python(self) -> bool:
-        return bool(_PYTHON_ENTRYPOINT.fullmatch(self.entrypoint.strip()))
+        """Whether the entrypoint ends with a Python and its flags, as `uv run python -W ignore` does."""
+        words = self.entrypoint.split()
+        for place, word in enumerate(words, 1):
+            if _PYTHON.fullmatch(word) and parse_python([*words[place:], "task"]).program == "task":
+                return True
+        return False
 
     def text_is_an_argument(self, inline_file: str | None) -> bool:
         """Whether the task is inline text that no file holds, so that it must follow `-c`."""

@@ -11,6 +11,7 @@ from nemo_numa._submit.original import Original
 _HERE_DOCUMENT = re.compile(r"<<-?\s*\W?(\w+)\W?.*?\n\s*\1$", re.DOTALL | re.MULTILINE)
 _QUOTED_TEXT = re.compile(r"\"[^\"]*\"|'[^']*'")
 _COMMAND_SEPARATOR = re.compile(r"&&?|\|\|?|;|(?<!=)\(")
+_CASE_PATTERN = re.compile(r"(^|\bin\s|;;)\s*[^\s()]+\)")  # Such as `many)`, which stands before a command.
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 _BEFORE_A_COMMAND = ("env", "exec", "export", "time", *SHELL_KEYWORDS)
 _REMOVAL = re.compile(r"(?:-u|--unset=)(\w+)")
@@ -45,7 +46,7 @@ def _shell_commands(text: str) -> list[Command]:
     for line in text.splitlines():
         if line.lstrip().startswith("#"):
             continue
-        unquoted = _QUOTED_TEXT.sub(_as_one_word, line)
+        unquoted = _CASE_PATTERN.sub(";", _QUOTED_TEXT.sub(_as_one_word, line))
         for command in _COMMAND_SEPARATOR.split(unquoted):
             commands.append(_command(command.split()))
     return commands

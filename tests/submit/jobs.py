@@ -20,6 +20,7 @@ KUBECONFIG = {
     "contexts": [{"name": "none", "context": {"cluster": "none"}}],
     "current-context": "none",
 }
+DEFAULT_POLICY = "prefer-many:0"
 PYTHON_FOLDER = os.path.dirname(sys.executable)
 
 
@@ -129,9 +130,8 @@ class Jobs:
 def assert_same_but_bound(plain, wrapped):
     assert plain.report, plain.log
     assert wrapped.report, wrapped.log
-    environment = dict(wrapped.report["environment"])
-    assert "status=bound" in environment.pop("NEMO_NUMA_BOUND")
-    environment = without_hook(environment)
-    assert wrapped.report["policy"].startswith("bind:")
+    assert "status=bound" in wrapped.report["environment"]["NEMO_NUMA_BOUND"]
+    environment = without_hook(wrapped.report["environment"])
+    assert wrapped.report["policy"] == DEFAULT_POLICY
     assert {**wrapped.report, "environment": environment, "policy": plain.report["policy"]} == plain.report
     assert wrapped.code == plain.code

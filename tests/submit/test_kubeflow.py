@@ -1,9 +1,11 @@
 """The generated launch.sh, executed with the volume at its mount path under the real torchrun."""
 
+import re
+
 import pytest
 
 from nemo_numa import Options, wrap_task
-from tests.submit.jobs import Jobs, assert_same_but_bound
+from tests.submit.jobs import DEFAULT_POLICY, Jobs, assert_same_but_bound
 from tests.support.docs import examples
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
@@ -17,14 +19,14 @@ def test_inline_task_works_with_the_default_pvc_path(run, jobs, delivery):
     wrapped = jobs.run(wrap_task(task, enabled=True, delivery=delivery), executor)
     assert wrapped.code == 0, wrapped.log
     assert "inline text of rank 0, with two words" in wrapped.log
-    assert wrapped.report["policy"].startswith("bind:")
+    assert wrapped.report["policy"] == DEFAULT_POLICY
 
 
 def test_installed_inline_task_travels_without_a_pvc(run, jobs):
     executor = jobs.executor("kubeflow-no-pvc", "torchrun")
     wrapped = jobs.run(wrap_task(run.Script(inline=INLINE, args=["x"]), enabled=True, delivery="installed"), executor)
     assert "inline text of rank 0, with x" in wrapped.log
-    assert wrapped.report["policy"].startswith("bind:")
+    assert wrapped.report["policy"] == DEFAULT_POLICY
 
 
 def test_path_under_workdir_local_path_becomes_a_pod_path(run, jobs):
@@ -40,12 +42,12 @@ def test_readme_example(run, jobs, monkeypatch):
     """As written, but for the cluster: the job that it would submit is executed here."""
     [program] = examples("../README.md", "python")
     monkeypatch.chdir(jobs.programs)
-    (jobs.programs / "train.py").write_text("print('trains with ' + open('/proc/self/numa_maps').read().split()[1])")
+    (jobs.programs / "train.py").write_text("print('trains with', open('/proc/self/numa_maps').readline())")
     monkeypatch.setattr(run.Experiment, "run", lambda self, tail_logs: self.dryrun(log=False, delete_exp_dir=False))
     scope = {}
     exec(program, scope)
     result = jobs.execute(scope["experiment"].jobs[0], NEMO_NUMA_NODES="0,0,0,0,0,0,0,0")
-    assert (result.code, result.log.count("trains with bind:0")) == (0, 8), result.log
+    assert (result.code, len(re.findall(r"trains with \w+ prefer \(many\):0", result.log))) == (0, 8), result.log
 
 
 def test_partial_runs_although_the_stock_one_cannot(run, jobs, monkeypatch):
@@ -62,10 +64,10 @@ def test_options_in_script_env_reach_the_pod_and_the_flag_disarms_it(run, jobs):
     task = wrap_task(run.Script("witness", m=True, entrypoint="python", env=env))
 
     def policy(**env_vars):
-        return jobs.run(task, jobs.executor("kubeflow", "torchrun", env_vars=env_vars)).report["policy"].split(":")[0]
+        return jobs.run(task, jobs.executor("kubeflow", "torchrun", env_vars=env_vars)).report["policy"]
 
-    assert policy() == "prefer"
-    assert policy(NEMO_NUMA_MEMORY="bind") == "bind"
+    assert policy() == "prefer:0"
+    assert policy(NEMO_NUMA_MEMORY="bind") == "bind:0"
     assert policy(NEMO_KUBEFLOW_NUMA_BINDING="off") == "default"
 
 

@@ -63,7 +63,7 @@ def test_installed_outside_the_checkout_it_runs_the_same_job(source, tmp_path):
         *on_loopback(tmp_path, python, shutil.copytree(ROOT / "recipes", tmp_path / "recipes") / "local.py")
     )
     assert sorted(re.findall(r"\[nemo_numa\] .* rank=(\d) .* status=bound", output)) == ["0", "1"]
-    assert output.count("memory policy bind:") == 2
+    assert output.count("memory policy prefer (many):") == 2
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[-1] < losses[0] / 4
 

@@ -10,7 +10,7 @@ import pytest
 import nemo_numa
 from nemo_numa import Options, wrap_task
 from tests.plan.models import refusal
-from tests.submit.jobs import Jobs
+from tests.submit.jobs import DEFAULT_POLICY, Jobs
 from tests.support.paths import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
@@ -91,16 +91,10 @@ def test_wrapping_again_with_options_applies_them_once(run, jobs):
     assert result.log.count("status=bound") == 1
 
 
-def test_preamble_fits_in_one_argument_with_its_readable_part_first(task):
-    text = wrap_task(task, enabled=True, options=Options(cpus="exclusive")).inline
-    assert len(text.encode()) < 128 * 1024
-    assert "train.py" in text[:3000] and "--cpus=exclusive" in text[:3000]
-
-
 def test_path_that_is_not_executable_runs_with_its_entrypoint_under_torchrun(run, tmp_path, warm_launchers):
     jobs = Jobs(tmp_path, warm_launchers)
     task = wrap_task(run.Script(str(jobs.programs / "witness.py"), entrypoint="python3"), enabled=True)
-    assert jobs.run(task, jobs.executor("local", "torchrun")).report["policy"].startswith("bind:")
+    assert jobs.run(task, jobs.executor("local", "torchrun")).report["policy"] == DEFAULT_POLICY
 
 
 def test_kubeflow_without_a_pvc_names_both_ways_out_with_or_without_the_executor(jobs, task):

@@ -7,7 +7,7 @@ import pytest
 
 import nemo_numa
 from nemo_numa import wrap_task
-from tests.submit.jobs import Jobs, assert_same_but_bound
+from tests.submit.jobs import DEFAULT_POLICY, Jobs, assert_same_but_bound
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
 
@@ -94,7 +94,7 @@ def test_inline_task_under_a_slurm_template_runs_once(run, jobs):
     executor = jobs.executor("slurm-template")
     wrapped = jobs.run(wrap_task(make_task(run, jobs, "bash inline"), executor, enabled=True), executor)
     assert (wrapped.code, wrapped.log.count("status=bound")) == (0, 1), wrapped.log
-    assert wrapped.report["policy"].startswith("bind:")
+    assert wrapped.report["policy"] == DEFAULT_POLICY
 
 
 @pytest.mark.parametrize("form", ["python path", "bash inline"])
@@ -107,7 +107,7 @@ def test_direct_run(run, jobs, form):
     task = make_task(run, jobs, form, ["$HOME"])
     plain, wrapped = (json.loads(started(each)) for each in (task, wrap_task(task, enabled=True)))
     assert wrapped["argv"] == plain["argv"]
-    assert wrapped["policy"].startswith("bind:")
+    assert wrapped["policy"] == DEFAULT_POLICY
 
 
 @pytest.mark.parametrize(("delivery", "is_summary"), [("carried", True), ("installed", False)])
