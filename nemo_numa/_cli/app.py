@@ -16,6 +16,7 @@ from nemo_numa._rank.version import VERSION
 # Each name is a module of this package, with `register(app)`.
 _COMMANDS = (
     "run",
+    "submit",
     "check",
     "plan",
     "capture",

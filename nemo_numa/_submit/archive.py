@@ -41,16 +41,21 @@ _LOAD_FROM_ARGUMENT = "; ".join(
 
 
 @functools.cache
-def zip_bytes() -> bytes:
-    return _zipped(carried_files())
+def zip_bytes(*, comments: bool = True) -> bytes:
+    """Without `comments`, the zip is small enough to travel in one argument once it is compressed."""
+    files = carried_files()
+    for name, source in files.items():
+        if name.endswith(".py") and not comments:
+            files[name] = without_comments(source.decode()).encode()
+    return _zipped(files)
 
 
-def zip_sha256() -> str:
-    return hashlib.sha256(zip_bytes()).hexdigest()
+def zip_sha256(*, comments: bool = True) -> str:
+    return hashlib.sha256(zip_bytes(comments=comments)).hexdigest()
 
 
-def zip_name() -> str:
-    return f"nemo_numa-{zip_sha256()[:12]}.zip"
+def zip_name(*, comments: bool = True) -> str:
+    return f"nemo_numa-{zip_sha256(comments=comments)[:12]}.zip"
 
 
 def carried_files() -> dict[str, bytes]:
@@ -92,11 +97,7 @@ def _zipped(files: Mapping[str, bytes]) -> bytes:
 @functools.cache
 def zip_as_argument() -> str:
     """The zip without comments, compressed and in base64. Linux allows 128 KiB for one argument."""
-    files = carried_files()
-    for name, source in files.items():
-        if name.endswith(".py"):
-            files[name] = without_comments(source.decode()).encode()
-    return base64.b64encode(zlib.compress(_zipped(files), 9)).decode()
+    return base64.b64encode(zlib.compress(zip_bytes(comments=False), 9)).decode()
 
 
 def python_arguments_with_zip(statement: str) -> list[str]:

@@ -19,7 +19,7 @@ def check_delivery(executor: Any, delivery: str) -> None:
         raise InputError(
             "no-workdir-pvc",
             "a KubeflowExecutor without workdir_pvc ships no file to its pods, so the preamble cannot be carried",
-            "set workdir_pvc, or install nemo_numa in the image and pass delivery='installed'",
+            f"set workdir_pvc, or {executors.USE_INSTALLED}",
         )
 
 

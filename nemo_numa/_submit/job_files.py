@@ -38,7 +38,7 @@ class JobFiles:
         """Write the script that binds and then starts `target`, with its zip. Returns its path in the rank."""
         target = dataclasses.replace(target, words=[self._in_rank(word) for word in target.words])
         file = Path(self.filename).with_suffix(".numa.sh")
-        preamble.write(file, flags, target)
+        preamble.write(file, flags, target, comments=not executors.ships_in_command(self.executor))
 
         if self.is_local:
             return str(file)
@@ -57,6 +57,8 @@ class JobFiles:
 def ship_partial(packaging: nemo_run_internals.Packaging, serialized: str) -> str:
     """The argument that gives a Partial to its runner: a path in the rank, or else the text itself."""
     executor = packaging.executor
+    if packaging.serialize_to_file:
+        nemo_run_internals.store_partial_as_yaml(packaging, serialized)
     if not (packaging.serialize_to_file and executors.ships_files(executor)):
         return serialized
     path = nemo_run_internals.store_partial(packaging, serialized)

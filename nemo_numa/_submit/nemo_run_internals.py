@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -11,6 +13,7 @@ from nemo_numa._rank.errors import NumaError
 
 PARTIAL_RUNNER = "nemo_run.core.runners.fdl_runner"  # The module that runs a serialized run.Partial.
 
+_EXPERIMENT_MODULE = "nemo_run.run.experiment"
 _PACKAGING_MODULE = "nemo_run.run.torchx_backend.packaging"
 
 
@@ -42,7 +45,38 @@ def current_packaging() -> Packaging | None:
                 return Packaging(variables["executor"], variables["name"], variables["serialize_to_file"])
         frame = frame.f_back
     cause = "this release of NeMo-Run packages tasks in a way that nemo_numa does not know"
-    raise NumaError("unsupported-nemo-run", cause, "use nemo-run 0.10 or 0.11, or call nemo_numa.bind() in the program")
+    raise NumaError("unsupported-nemo-run", cause, "use nemo-run 0.10 to 0.12, or call nemo_numa.bind() in the program")
+
+
+def job_being_added() -> Any:
+    """The Job or JobGroup whose plugins `Experiment.add` is setting up. None if NeMo-Run is not the caller."""
+    frame = inspect.currentframe()
+    while frame and _module_of(frame) != _EXPERIMENT_MODULE:
+        frame = frame.f_back
+    return frame and (frame.f_locals.get("job") or frame.f_locals.get("job_group"))
+
+
+def members_of(job: Any) -> list[tuple[Any, Any]]:
+    """The tasks of a Job or JobGroup, each with its executor. These are the job's own copies."""
+    if not hasattr(job, "tasks"):
+        return [(job.task, job.executor)]
+    if isinstance(job.executors, list):
+        return list(zip(job.tasks, job.executors, strict=True))
+    return [(task, job.executors) for task in job.tasks]
+
+
+def replace_tasks_when_packaged(job: Any, new_tasks: Callable[[], list[Any]]) -> None:
+    """Give a Job or JobGroup new tasks at the last moment, when NeMo-Run is about to make their commands."""
+    real_prepare = job.prepare
+
+    def prepare(*arguments: Any, **keywords: Any) -> None:
+        if hasattr(job, "tasks"):
+            job.tasks = new_tasks()
+        else:
+            [job.task] = new_tasks()
+        real_prepare(*arguments, **keywords)
+
+    job.prepare = prepare  # NeMo-Run stores only a job's fields, so a stored experiment has no trace of this.
 
 
 def _module_of(frame: FrameType) -> str:
@@ -83,6 +117,15 @@ def store_partial(packaging: Packaging, serialized: str) -> str:
     """
     [path] = packaging.executor.package_configs((f"{packaging.name}_fn_or_script", serialized))
     return str(path)
+
+
+def store_partial_as_yaml(packaging: Packaging, serialized: str) -> None:
+    """Save a run.Partial's settings for people to read and diff, in the file where NeMo-Run would."""
+    from nemo_run.core.serialization.yaml import YamlSerializer
+
+    with contextlib.suppress(Exception):  # Not every value has a form in YAML. NeMo-Run, too, goes on without the file.
+        settings = YamlSerializer().serialize(deserialize_partial(serialized))
+        packaging.executor.package_configs((f"{packaging.name}_config.yaml", settings))
 
 
 def kubernetes_client(executor: Any) -> Any:

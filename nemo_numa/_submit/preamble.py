@@ -58,21 +58,21 @@ def carried_command(arguments: Mapping[str, str], python: str = "python3") -> li
     return [python, *archive.python_arguments_with_zip(start), *option_flags(arguments), "--"]
 
 
-def write(file: Path, flags: list[str], target: Target) -> None:
-    """Write the preamble, and the zip beside it."""
+def write(file: Path, flags: list[str], target: Target, *, comments: bool = True) -> None:
+    """Write the preamble, and beside it the zip, with or without its `comments`."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(f"#!/usr/bin/bash\n{render(flags, target)}")
+    file.write_text(f"#!/usr/bin/bash\n{render(flags, target, comments=comments)}")
     file.chmod(0o755)
     draft = file.with_name(f".{uuid.uuid4().hex}")  # Another task of the job may be running from the zip already.
-    draft.write_bytes(archive.zip_bytes())
-    draft.replace(file.with_name(archive.zip_name()))
+    draft.write_bytes(archive.zip_bytes(comments=comments))
+    draft.replace(file.with_name(archive.zip_name(comments=comments)))
 
 
-def render(flags: list[str], target: Target) -> str:
+def render(flags: list[str], target: Target, *, comments: bool = True) -> str:
     values = {
         "VERSION": VERSION,
-        "ZIP_NAME": archive.zip_name(),
-        "ZIP_SHA256": archive.zip_sha256(),
+        "ZIP_NAME": archive.zip_name(comments=comments),
+        "ZIP_SHA256": archive.zip_sha256(comments=comments),
         "BASH_TASK": " ".join(map(_bash_word, target.run_arguments())),
         # A Python task must get the launcher's interpreter, however old. Any other task takes the first that will do.
         "PYTHON_TEST": "" if target.python else "import ctypes, sys; sys.exit(sys.version_info < (3, 10))",

@@ -16,15 +16,14 @@ from nemo_run.config import Script
 
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
-from nemo_numa._submit import executors, nemo_run_internals, preamble
+from nemo_numa._submit import cloud_shipping, executors, nemo_run_internals, preamble
 from nemo_numa._submit.executor_checks import check_delivery, check_hook, check_ranks
 from nemo_numa._submit.job_files import JobFiles, ship_partial
-from nemo_numa._submit.launcher_guard import refuse_launcher
+from nemo_numa._submit.launcher_guard import refuse_launcher, refuse_ray_template
 from nemo_numa._submit.original import Original
 
 _RUN_MODULE = "nemo_numa.run"
 _SUMMARY = "--summary=a-submitted-job-runs-a-preamble-that-carries-this-module"
-_ARGUMENT_LIMIT = 128 * 1024  # Linux's limit for the length of one argument.
 
 
 @dataclasses.dataclass
@@ -54,6 +53,7 @@ class BoundScript(Script):  # type: ignore[misc]
         else:
             self.path, self.inline, self.m = original.path, preamble.render(self._flags(), target), False
             self.entrypoint = "bash"
+            self.args, self.own_args = self.args[len(self.own_args) :], []  # The task may have had another delivery.
         if original.runs_python:  # The task keeps its own interpreter, which can start either form.
             self.entrypoint = original.entrypoint
         self.checksums = self._checksums()
@@ -62,6 +62,7 @@ class BoundScript(Script):  # type: ignore[misc]
         """Raise `NumaError` for whatever is known to fail on this executor."""
         environment = {**executors.variables(executor), **self.env}
         refuse_launcher(self, environment)
+        refuse_ray_template(executor)
         check_delivery(executor, self.delivery)
         if options.read_flag(environment) is not False:
             settings = options.resolve(options.merge(self.arguments, environment, self.submitted), {})
@@ -78,7 +79,7 @@ class BoundScript(Script):  # type: ignore[misc]
         substitute_rundir_path: str | None = None,
     ) -> list[str]:
         """Called by NeMo-Run, with a `filename` unless the run is direct. Writes the files that the command needs."""
-        self._refuse_later_edits()
+        self.refuse_later_edits()
         if filename is None:
             return self._direct_command(with_entrypoint)
 
@@ -105,6 +106,10 @@ class BoundScript(Script):  # type: ignore[misc]
     def _carried_command(self, files: JobFiles, inline_file: str | None, runner_arguments: list[str]) -> list[str]:
         """NeMo-Run gives torchrun only the command's first word, so the file that the word names holds the rest."""
         path = files.write_preamble(self._flags(), self._original.under_torchrun(inline_file, runner_arguments))
+        cloud_shipping.check_room(files.executor, self.args)
+        if executors.may_drop_permissions(files.executor) and executors.uses_torchrun(files.executor):
+            self.entrypoint = "python"  # With any other entrypoint, torchrun needs the preamble to be executable.
+            self.checksums = self._checksums()
         whole = self._original.without_launcher(inline_file, runner_arguments)
         return [path, preamble.WHOLE_COMMAND, *whole.run_arguments(), *self._passed_args()]
 
@@ -113,7 +118,7 @@ class BoundScript(Script):  # type: ignore[misc]
         # Encoding gets text past NeMo-Run's quoting. A path stays as it is, for NeMo-Run to rewrite.
         encode = self._original.text_is_an_argument(inline_file)
         self._set_own_args(self._original.under_torchrun(inline_file, runner_arguments), encode=encode)
-        if max(map(len, self.own_args)) >= _ARGUMENT_LIMIT:
+        if max(map(len, self.own_args)) >= executors.ARGUMENT_LIMIT:
             cause = "the task does not fit in one argument (128 KiB), and no file can reach the pods"
             raise InputError("task-too-large", cause, "set workdir_pvc, or put the program in the image")
         whole = self._original.without_launcher(inline_file, runner_arguments)
@@ -175,7 +180,7 @@ class BoundScript(Script):  # type: ignore[misc]
             checksums[name] = zlib.crc32(ascii(getattr(self, name)).encode())
         return checksums
 
-    def _refuse_later_edits(self) -> None:
+    def refuse_later_edits(self) -> None:
         """The command is built from `original`, so a later edit of the other fields would not reach it."""
         edited = []
         for name, checksum in self._checksums().items():

@@ -30,7 +30,7 @@ def commands_of(task: Original) -> list[Command]:
     if task.inline:
         if "python" in task.entrypoint:
             return []
-        return _shell_commands(task.inline)
+        return shell_commands(task.inline)
 
     interpreter = task.entrypoint.split()
     if task.m:
@@ -38,7 +38,7 @@ def commands_of(task: Original) -> list[Command]:
     return [_command([*interpreter, task.path]), _command([task.path])]  # torchrun may leave out the entrypoint.
 
 
-def _shell_commands(text: str) -> list[Command]:
+def shell_commands(text: str) -> list[Command]:
     """The commands in a shell script. Here-documents, comments and quoted text are skipped."""
     text = _HERE_DOCUMENT.sub("", text)
     text = text.replace("\\\n", " ")

@@ -11,10 +11,18 @@ from nemo_numa._common.extras import import_extra
 from nemo_numa._rank import options as rank_options
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.public import Options, option_texts
-from nemo_numa._submit.launcher_guard import refuse_launcher
+from nemo_numa._submit import executors, nemo_run_internals
+from nemo_numa._submit.launcher_guard import ray_refusal, refuse_launcher
 from nemo_numa._submit.task_fields import fields_of
 
 _DELIVERIES = ("carried", "installed")
+
+
+class _Unstated(str):
+    """A default that can be told from the same word when a caller passes it."""
+
+
+DEFAULT_DELIVERY = _Unstated("carried")  # A task that is wrapped already keeps its own.
 
 
 def wrap_task(
@@ -23,14 +31,15 @@ def wrap_task(
     *,
     enabled: bool | None = None,
     options: Options | None = None,
-    delivery: str = "carried",
+    delivery: str = DEFAULT_DELIVERY,
 ) -> Any:
     """Return a task whose every rank binds beside its GPU before it starts.
 
     Args:
         task: A `run.Script`, a `run.Partial` or a list of them. It is not changed.
         executor: Where the task will run; for a list, one or one each. Its `env_vars` may hold the flag and options.
-        enabled: Overrides the flag, NEMO_KUBEFLOW_NUMA_BINDING. Unless one of them is on, the result is `task` itself.
+        enabled: One more place for the flag, NEMO_KUBEFLOW_NUMA_BINDING. The result is `task` itself, unless the flag
+            is on somewhere and off nowhere.
         options: How to bind.
         delivery: "carried" ships the binding code with the task. "installed" needs nemo_numa in the image.
 
@@ -61,16 +70,23 @@ def wrap_task(
     run = import_extra("nemo_run", "nemo-run")
     from nemo_numa._submit.script import BoundScript  # Imported late, since it needs the optional NeMo-Run.
 
+    if type(task).__name__.endswith(("RayJob", "RayCluster")):
+        raise ray_refusal(f"the task is a {type(task).__name__}")
+    if isinstance(task, str):
+        ray = ray_refusal("If it is the command of a RayJob, it starts only the driver")
+        cause = f"the task is a str. {ray.cause}"
+        raise InputError("bad-task", cause, f"pass a run.Script or a run.Partial. For a RayJob, {ray.remedy}")
     if not isinstance(task, run.Script | run.Partial):
         raise InputError("bad-task", f"the task is a {type(task).__name__}", "pass a run.Script or a run.Partial")
+    check_delivery_name(delivery)
     if isinstance(task, BoundScript):
-        wrapped = _with_new_options(task, option_texts(options))
+        wrapped = _wrapped_again(
+            task, option_texts(options), task.delivery if delivery is DEFAULT_DELIVERY else delivery
+        )
     else:
-        if delivery not in _DELIVERIES:
-            raise InputError("bad-option", f"delivery cannot be {delivery!r}", f"use {' or '.join(_DELIVERIES)}")
         submitted = _options_in_variables(task, executor)
         wrapped = BoundScript(
-            **fields_of(task), delivery=delivery, arguments=option_texts(options), submitted=submitted
+            **fields_of(task), delivery=str(delivery), arguments=option_texts(options), submitted=submitted
         )
         _validate_and_prepare(wrapped)
     if executor is not None:
@@ -78,9 +94,33 @@ def wrap_task(
     return wrapped
 
 
+def wrap_job(job: Any, options: Options | None, delivery: str) -> None:
+    """Wrap the tasks of an experiment's Job or JobGroup, except those for which the flag is off.
+
+    The tasks are checked now, but replaced only when the job is packaged. Until then, plugins and the submit script can
+    edit them as usual.
+    """
+
+    def wrapped_tasks() -> list[Any]:
+        members = nemo_run_internals.members_of(job)
+        return [wrap_task(*member, enabled=True, options=options, delivery=delivery) for member in members]
+
+    wrapped_tasks()
+    nemo_run_internals.replace_tasks_when_packaged(job, wrapped_tasks)
+
+
+def check_delivery_name(delivery: str) -> None:
+    if delivery not in _DELIVERIES:
+        raise InputError("bad-option", f"delivery cannot be {delivery!r}", f"use {' or '.join(_DELIVERIES)}")
+
+
 def binding_flag(task: Any, executor: Any, enabled: bool | None) -> bool | None:
-    """Whether binding is on. None if neither `enabled` nor any environment says."""
-    return rank_options.read_flag({rank_options.FLAG: enabled}, *_environments(task, executor))
+    """Whether binding is on. An "off" anywhere outranks every "on". None if nothing says either."""
+    if enabled is False:
+        return False
+    places = [{rank_options.FLAG: enabled}, *_environments(task, executor)]
+    answers = {rank_options.read_flag(place) for place in places} - {None}
+    return all(answers) if answers else None
 
 
 def _environments(task: Any, executor: Any) -> list[dict[str, Any]]:
@@ -90,8 +130,8 @@ def _environments(task: Any, executor: Any) -> list[dict[str, Any]]:
     script_env = None
     if dataclasses.is_dataclass(task) and hasattr(task, "env"):  # A Partial's `env` would be its function's argument.
         script_env = task.env
-    executor_env = getattr(executor, "env_vars", None)
-    return [script_env or {}, executor_env or {}, dict(os.environ)]
+    executor_env = {} if executor is None else executors.variables(executor)
+    return [script_env or {}, executor_env, dict(os.environ)]
 
 
 def _options_in_variables(task: Any, executor: Any) -> dict[str, str]:
@@ -110,12 +150,14 @@ def _one_executor_each(tasks: list[Any], executor: Any) -> list[Any]:
     return executor
 
 
-def _with_new_options(script: Any, arguments: dict[str, str]) -> Any:
-    """A wrapped task is never wrapped twice, but takes new options."""
-    if arguments.items() <= script.arguments.items():
+def _wrapped_again(script: Any, arguments: dict[str, str], delivery: str) -> Any:
+    """A wrapped task is never wrapped twice, but takes new options and a new delivery."""
+    if arguments.items() <= script.arguments.items() and delivery == script.delivery:
         return script
+    script.refuse_later_edits()
     script = copy.deepcopy(script)
     script.arguments.update(arguments)
+    script.delivery = delivery
     _validate_and_prepare(script)
     return script
 
