@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shlex
@@ -49,6 +50,17 @@ def warm_launchers():
             assert server.stdout.readline() == b"ready\n"
             yield folder
             server.kill()
+
+
+@pytest.fixture
+def empty_queue(tmp_path, monkeypatch):
+    """Even the dry run of a RayJob asks Slurm about its jobs. It must not ask a real cluster."""
+    folder = tmp_path / "empty-queue"
+    folder.mkdir()
+    for name in ("squeue", "sacct"):
+        (folder / name).symlink_to("/bin/true")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
 
 
 @pytest.fixture(scope="session")

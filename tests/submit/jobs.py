@@ -13,6 +13,7 @@ from unittest import mock
 
 from tests.launchers.slurm import CLIENTS
 from tests.launchers.views import without_hook
+from tests.submit import clouds
 from tests.support.standins import SOURCES, on_loopback
 
 KUBECONFIG = {
@@ -30,10 +31,11 @@ class Jobs:
     def __init__(self, folder, launcher_folder=None, get_slurm=None):
         self.folder, self.get_slurm = folder, get_slurm
         self.report = folder / "report.json"
+        self.workloads = None  # How many helper workloads shipped the last job to a cloud.
         self.programs = folder / "programs"
         self.programs.mkdir()
         shutil.copy(SOURCES / "witness.py", self.programs)
-        folders = [launcher_folder, SOURCES / "slurm", CLIENTS, PYTHON_FOLDER, "/usr/bin", "/bin"]
+        folders = [launcher_folder, SOURCES / "slurm", SOURCES / "nsight", CLIENTS, PYTHON_FOLDER, "/usr/bin", "/bin"]
         self.env = {"PATH": ":".join(map(str, filter(None, folders))), "HOME": str(folder), "LANG": "C.UTF-8"}
         self.env_vars = {"REPORT": str(self.report), "PYTHONPATH": str(self.programs)}
 
@@ -50,6 +52,18 @@ class Jobs:
             pvc = {} if kind == "kubeflow-no-pvc" else {"workdir_pvc": "work"}
             mount = {"workdir_pvc_path": "/volume"} if kind == "kubeflow-moved-pvc" else {}
             return run.KubeflowExecutor(image="image", num_nodes=1, **pvc, **mount, **common)
+        if kind == "lepton":
+            volume = str(self.folder / "volume")
+            return run.LeptonExecutor(container_image="image", nemo_run_dir=volume, node_group="gpus", **common)
+        if kind.startswith("dgx"):
+            inside = kind == "dgx-inside"
+            account = dict.fromkeys(("client_id", "client_secret", "project_name"), "team")
+            servers = dict.fromkeys(("base_url", "kube_apiserver_url"), "http://127.0.0.1:1")
+            volume = str(self.folder / ("home" if inside else "volume"))
+            pvc = {"pvc_nemo_run_dir": volume, "pvcs": [{"path": volume, "claimName": "work"}]}
+            return run.DGXCloudExecutor(
+                container_image="image", launched_from_cluster=inside, **account, **servers, **pvc, **common
+            )
         if kind == "slurm-template":
             common["launcher"] = SlurmTemplate(template_inline="{{ command }}")
         tunnel = run.LocalTunnel(job_dir=str(self.folder / "home" / "experiments"))
@@ -93,6 +107,9 @@ class Jobs:
             return [container, mount, details["working_dir"], *shlex.split(command)], details["environment"]
         volume = self.folder / "volume"
         shutil.rmtree(volume, ignore_errors=True)
+        if kind in ("LeptonExecutor", "DGXCloudExecutor"):
+            argv, env, self.workloads = clouds.submit(job, self.folder)
+            return argv, env
         if executor.workdir_pvc:
             code = volume / os.path.relpath(executor.code_dir, executor.workdir_pvc_path)
             for source in filter(None, [executor.job_dir, executor.workdir_local_path]):
@@ -109,9 +126,12 @@ class Jobs:
         return self.execute(job)
 
     def execute(self, job, **variables):
-        self.report.unlink(missing_ok=True)
         with mock.patch.dict(os.environ, self.env):
             argv, env = self.command(job)
+        return self.start(argv, env, **variables)
+
+    def start(self, argv, env, **variables):
+        self.report.unlink(missing_ok=True)
         result = subprocess.run(
             argv,
             env={**env, **self.env, **variables},

@@ -1,4 +1,4 @@
-"""A plugin like Megatron-Bridge's profiling ones, in a module of its own because NeMo-Run imports it by name."""
+"""Plugins that edit a task, as Megatron-Bridge's do. They have a module because NeMo-Run imports them by name."""
 
 import dataclasses
 
@@ -9,3 +9,12 @@ import nemo_run as run
 class AddArguments(run.Plugin):
     def setup(self, task, executor):
         task.args = [*task.args, "--added", "k=[1,2]"]
+
+
+@dataclasses.dataclass(kw_only=True)
+class ReplaceProgram(run.Plugin):
+    def setup(self, task, executor):
+        if isinstance(task, run.Script):
+            task.path = "replaced.sh"
+        else:
+            task.x = 100

@@ -77,6 +77,9 @@ def test_nemo_run_0_10():
         output_of(sys.executable, "-c", "import importlib.metadata as m; print(m.version('nemo_run'))", env=env)
         == "0.10.0\n"
     )
-    files = [f"tests/submit/test_{name}.py" for name in ("kubeflow", "wrap_task", "wrapped_equals_unwrapped")]
+    files = [
+        f"tests/submit/test_{name}.py"
+        for name in ("kubeflow", "submit_command", "wrap_task", "wrapped_equals_unwrapped")
+    ]
     cases = "default_pvc or workdir or stored or plugin or list_of or (test_script and inline and bash)"
     output_of(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", cases, env=env, cwd=ROOT)

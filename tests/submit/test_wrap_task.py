@@ -33,19 +33,54 @@ def task(run):
         (None, "", "", "", False),
         (None, "", "", " Yes ", True),
         (None, "", "OFF", "1", False),
-        (None, "on", "0", "0", True),
+        (None, "on", "", "", True),
+        (None, "on", "0", "", False),
+        (None, "", "1", "0", False),
         (None, "no", "1", "1", False),
-        (True, "0", "0", "nonsense", True),
+        (True, "", "", "", True),
+        (True, "0", "", "", False),
+        (True, "", "0", "", False),
+        (True, "1", "1", "0", False),
         (False, "1", "1", "1", False),
     ],
 )
-def test_flag_precedence(run, task, monkeypatch, enabled, of_task, of_executor, of_shell, wraps):
+def test_flag_must_be_on_somewhere_and_off_nowhere(
+    run, task, monkeypatch, enabled, of_task, of_executor, of_shell, wraps
+):
     task.env[FLAG] = of_task
     monkeypatch.setenv(FLAG, of_shell)
     executor = run.LocalExecutor(env_vars={FLAG: of_executor})
     assert (wrap_task(task, executor, enabled=enabled) is not task) == wraps
     tasks = [task]
     assert (wrap_task(tasks, [executor], enabled=enabled) is not tasks) == wraps
+
+
+@pytest.mark.parametrize(("value", "enabled", "wraps"), [("1", None, True), ("0", True, False)])
+def test_flag_and_options_count_in_kubeflows_env_list(jobs, task, value, enabled, wraps):
+    secret = {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "KEY"}}}
+    env_list = [{"name": FLAG, "value": value}, {"name": "NEMO_NUMA_CPUS", "value": "socket"}, secret]
+    result = wrap_task(task, jobs.executor("kubeflow", env_list=env_list), enabled=enabled)
+    assert result.submitted == {"cpus": "socket"} if wraps else result is task
+
+
+@pytest.mark.parametrize(("first", "second"), [("carried", "installed"), ("installed", "carried")])
+def test_wrapping_again_changes_the_delivery_only_if_asked(task, first, second):
+    wrapped = wrap_task(task, enabled=True, delivery=first)
+    assert wrap_task(wrapped, enabled=True, delivery=second) == wrap_task(task, enabled=True, delivery=second)
+    assert wrap_task(wrapped, enabled=True) is wrapped
+    assert wrapped.delivery == first
+    assert refusal(wrap_task, wrapped, enabled=True, delivery="posted").code == "bad-option"
+
+
+@pytest.mark.parametrize("delivery", ["carried", "installed"])
+def test_saved_settings_of_a_partial_are_the_same_as_unwrapped(run, jobs, delivery):
+    def saved(task):
+        jobs.package(task, jobs.executor("local"), name="train")
+        return next(jobs.folder.glob("home/**/train_config.yaml")).read_text()
+
+    partial = run.Partial(copy.copy, x={"lr": 0.3})
+    assert "lr: 0.3" in saved(partial)
+    assert saved(wrap_task(partial, enabled=True, delivery=delivery)) == saved(partial)
 
 
 def test_options_of_the_task_outrank_the_executors_and_those_the_shells(run, task, monkeypatch):
@@ -142,10 +177,15 @@ def test_variables_in_place_of_the_executor_are_not_ignored(task):
     assert refusal(wrap_task, task, {FLAG: "1"}).code == "bad-task"
 
 
-def test_plugin_on_a_partial_names_the_way_out_unless_off(run, jobs):
+def test_plugin_wraps_a_partial_with_the_edits_of_later_plugins_unless_off(run, jobs):
+    from tests.submit.later_plugin import ReplaceProgram
+
     partial = run.Partial(copy.copy, x=1)
-    error = refusal(jobs.package, partial, jobs.executor("local"), plugins=[nemo_numa.NumaPlugin()])
-    assert "wrap_task" in error.remedy
+    plugins = [nemo_numa.NumaPlugin(options=Options(cpus="socket")), ReplaceProgram()]
+    expected = wrap_task(run.Partial(copy.copy, x=100), enabled=True, options=Options(cpus="socket"))
+    assert jobs.package(partial, jobs.executor("local"), plugins=plugins).task == expected
+    assert jobs.package([partial] * 2, jobs.executor("local"), plugins=plugins, name="group").tasks == [expected] * 2
+    assert "wrap_task" in refusal(plugins[0].setup, partial, jobs.executor("local")).remedy
     job = jobs.package(partial, jobs.executor("local", env_vars={FLAG: "0"}), plugins=[nemo_numa.NumaPlugin()])
     assert job.task == partial
 

@@ -56,6 +56,25 @@ def test_script(run, jobs, kind, launcher, form):
         assert_same_but_bound(plain, jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor))
 
 
+@pytest.mark.parametrize(
+    ("kind", "launcher", "form", "profiling"),
+    [
+        ("local", "Launcher", "python path", {}),
+        ("local", "Torchrun", "bash inline", {}),
+        ("kubeflow", "Torchrun", "python path", {}),
+        ("slurm", "Launcher", "module", {"nsys_gpu_metrics": True}),
+    ],
+)
+def test_under_nsys(run, jobs, kind, launcher, form, profiling):
+    launcher = getattr(run.core.execution.launcher, launcher)(nsys_profile=True, **profiling)
+    task, executor = make_task(run, jobs, form, ["first"]), jobs.executor(kind, launcher)
+    plain = jobs.run(task, executor)
+    for delivery in ("carried", "installed"):
+        wrapped = jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor)
+        assert "nsys profiles" in wrapped.log
+        assert_same_but_bound(plain, wrapped)
+
+
 @pytest.mark.parametrize("launcher", [None, "torchrun"])
 @pytest.mark.parametrize("form", ["python path", "bash path"])
 def test_installed_needs_no_pvc(run, jobs, launcher, form):
