@@ -35,13 +35,12 @@ def main():
     task = run.Script(
         str(Path(__file__).resolve().with_name("train.py")), entrypoint="python", args=["--backend", backend]
     )
-    flag = os.environ.get("NEMO_KUBEFLOW_NUMA_BINDING") or "1"  # Left to the shell, so that `compare` can turn it off.
     executor = run.LocalExecutor(
         ntasks_per_node=RANKS,
         launcher="torchrun",
-        env_vars={"NEMO_KUBEFLOW_NUMA_BINDING": flag, "GLOO_SOCKET_IFNAME": "lo", "LOGLEVEL": "WARNING"},
+        env_vars={"GLOO_SOCKET_IFNAME": "lo", "LOGLEVEL": "WARNING"},
     )
-    task = wrap_task(task, executor, options=options)
+    task = wrap_task(task, executor, enabled=True, options=options)
 
     with run.Experiment("nemo-numa-local", log_level="WARNING", enable_goodbye_message=False) as experiment:
         experiment.add(task, executor=executor, name="train")

@@ -43,6 +43,8 @@ class Jobs:
         import nemo_run as run
         from nemo_run.core.execution.launcher import SlurmTemplate
 
+        if launcher == "nsys":
+            launcher = run.Torchrun(nsys_profile=True)
         common = {"launcher": launcher, "env_vars": {**self.env_vars, **details.pop("env_vars", {})}, **details}
         if kind == "local":
             return run.LocalExecutor(**common)

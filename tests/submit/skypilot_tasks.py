@@ -1,4 +1,4 @@
-"""`skypilot_tasks.py TEXT FILE` packages a wrapped inline task in four ways, and writes SkyPilot's tasks to FILE.
+"""`skypilot_tasks.py TEXT FILE` packages a wrapped inline task in eight ways, and writes SkyPilot's tasks to FILE.
 
 It is a program of its own because SkyPilot has its own dependencies, and must be kept from any network.
 """
@@ -14,10 +14,10 @@ from nemo_numa import wrap_task
 text, file = sys.argv[1:]
 with run.Experiment("sky", clean_mode=True) as experiment:
     for kind in (run.SkypilotExecutor, run.SkypilotJobsExecutor):
-        for launcher in (None, "torchrun"):
+        for launcher in (None, "torchrun", "ft", run.Torchrun(nsys_profile=True)):
             executor = kind(launcher=launcher)
             task = wrap_task(run.Script(inline=text), executor, enabled=True)
-            experiment.add(task, executor=executor, name=f"{kind.__name__}-{launcher}")
+            experiment.add(task, executor=executor, name=f"{kind.__name__}-{len(experiment.jobs)}")
     experiment.dryrun(log=False, delete_exp_dir=False)
 
 tasks = {}

@@ -33,7 +33,7 @@ def packager_of(run, jobs, kibibytes):
     return run.PatternPackager(include_pattern=str(file), relative_path=str(jobs.programs))
 
 
-@pytest.mark.parametrize("launcher", [None, "torchrun", "ft"])
+@pytest.mark.parametrize("launcher", [None, "torchrun", "ft", "nsys"])
 @pytest.mark.parametrize(("kind", "delivery"), [("lepton", "carried"), ("dgx", "installed"), ("dgx-inside", "carried")])
 def test_job_is_the_same_but_bound_and_takes_no_more_workloads(run, jobs, kind, delivery, launcher):
     task, executor = run.Script(inline=INLINE), jobs.executor(kind, launcher)
@@ -88,7 +88,7 @@ def test_skypilot(jobs):
     )
 
     tasks = json.loads((jobs.programs / "tasks.json").read_text())
-    assert len(tasks) == 4
+    assert len(tasks) == 8
     for name, task in tasks.items():
         # A managed job's files go through a bucket, which keeps no permissions.
         copy = shutil.copyfile if name.startswith("SkypilotJobsExecutor") else shutil.copy

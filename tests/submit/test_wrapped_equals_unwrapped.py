@@ -61,6 +61,7 @@ def test_script(run, jobs, kind, launcher, form):
     [
         ("local", "Launcher", "python path", {}),
         ("local", "Torchrun", "bash inline", {}),
+        ("docker", "Launcher", "bash path", {}),
         ("kubeflow", "Torchrun", "python path", {}),
         ("slurm", "Launcher", "module", {"nsys_gpu_metrics": True}),
     ],
