@@ -53,7 +53,8 @@ class BoundScript(Script):  # type: ignore[misc]
         else:
             self.path, self.inline, self.m = original.path, preamble.render(self._flags(), target), False
             self.entrypoint = "bash"
-            self.args, self.own_args = self.args[len(self.own_args) :], []  # The task may have had another delivery.
+            del self.args[: len(self.own_args)]  # The task may have had the other delivery.
+            self.own_args = []
         if original.runs_python:  # The task keeps its own interpreter, which can start either form.
             self.entrypoint = original.entrypoint
         self.checksums = self._checksums()
