@@ -63,7 +63,7 @@ def test_installed_outside_the_checkout_it_runs_the_same_job(source, tmp_path):
         *on_loopback(tmp_path, python, shutil.copytree(ROOT / "recipes", tmp_path / "recipes") / "local.py")
     )
     assert sorted(re.findall(r"\[nemo_numa\] .* rank=(\d) .* status=bound", output)) == ["0", "1"]
-    assert output.count("memory policy bind:") == 2
+    assert output.count("memory policy prefer (many):") == 2
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[-1] < losses[0] / 4
 
@@ -77,6 +77,9 @@ def test_nemo_run_0_10():
         output_of(sys.executable, "-c", "import importlib.metadata as m; print(m.version('nemo_run'))", env=env)
         == "0.10.0\n"
     )
-    files = [f"tests/submit/test_{name}.py" for name in ("kubeflow", "wrap_task", "wrapped_equals_unwrapped")]
+    files = [
+        f"tests/submit/test_{name}.py"
+        for name in ("kubeflow", "submit_command", "wrap_task", "wrapped_equals_unwrapped")
+    ]
     cases = "default_pvc or workdir or stored or plugin or list_of or (test_script and inline and bash)"
     output_of(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", cases, env=env, cwd=ROOT)
