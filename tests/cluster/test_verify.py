@@ -11,7 +11,9 @@ from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import results
+from nemo_numa._cluster.verify.command import probe_command
 from nemo_numa._cluster.verify.evidence import Evidence
+from nemo_numa._submit.archive import zip_as_argument
 from tests.cluster.support.control_plane import eventually
 from tests.cluster.support.gpu_node import container_state
 from tests.cluster.support.objects import node, nrt, numatopology
@@ -156,3 +158,8 @@ def test_outside_text_stays_text_in_the_summary(tmp_path):
     summary = (tmp_path / "summary.md").read_text()
     assert "- Context: \\`\\*c\\*\\`\n" in summary
     assert "| probe | FAIL | a\\|b\\\\n\\# \\<img\\> \\[x\\](y) |  |\n" in summary
+
+
+def test_the_probe_carries_the_zip_in_an_argument_that_linux_allows():
+    words = probe_command("host")
+    assert words.count(zip_as_argument()) == 1 and max(map(len, words)) < 128 * 1024

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from nemo_numa._submit.archive import zip_as_argument
 from tests.support.cli import assert_one_clear_line
 from tests.support.in_process import command
 
@@ -175,3 +176,9 @@ def test_the_benchmark_may_choose_its_gpus_where_no_binding_contradicts_it(dry_r
 def test_a_missing_mpirun(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert_one_clear_line(command("nccl-test", *HGX), 2, "cannot start mpirun")
+
+
+def test_a_bound_command_carries_the_zip_and_fits_one_argument(dry_run):
+    """Open MPI joins a command's words into one variable, for which Linux allows 128 KiB."""
+    [words] = commands(dry_run(*HGX, "--bind", "all_reduce_perf"))
+    assert words.count(zip_as_argument()) == 1 and len(" ".join(words)) < 128 * 1024
