@@ -22,7 +22,8 @@ from nemo_numa._compare.sides import choose_sides, refuse_inherited_binding
 from nemo_numa._rank.errors import InputError, counted
 
 _LOG_HELP = "The log of one of the {}'s runs, or a quoted pattern. Repeat it for more."
-_SIDE_HELP = "{} (the default), {}, OPTION=VALUE or VARIABLE=VALUE. Repeat it for more."
+_BASELINE_HELP = "off (the default), on, OPTION=VALUE or VARIABLE=VALUE. Repeat it for more settings."
+_CANDIDATE_HELP = "As --baseline, with the default on. Give a name several values, and each is ranked as a candidate."
 _METRIC_HELP = f"{', '.join(PRESETS)}, or a regular expression with one group."
 _TIMEOUT_HELP = f"Give up when a run logs no step for S seconds. Default with --steps alone: {DEFAULT_STEP_TIMEOUT:g}."
 _CANCELLING_NOTE = (
@@ -32,9 +33,9 @@ _CANCELLING_NOTE = (
 
 def compare(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- CMD...", help="The job to run.")] = None,
-    baseline: Annotated[list[str] | None, typer.Option(metavar="SETTING", help=_SIDE_HELP.format("off", "on"))] = None,
-    candidate: Annotated[list[str] | None, typer.Option(metavar="SETTING", help=_SIDE_HELP.format("on", "off"))] = None,
-    pairs: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Pairs of runs to make.")] = 5,
+    baseline: Annotated[list[str] | None, typer.Option(metavar="SETTING", help=_BASELINE_HELP)] = None,
+    candidate: Annotated[list[str] | None, typer.Option(metavar="SETTING", help=_CANDIDATE_HELP)] = None,
+    pairs: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Runs to make of each setting.")] = 5,
     steps: Annotated[
         int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="End each run N values after its warm-up.")
     ] = None,
@@ -55,12 +56,12 @@ def compare(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """What does binding gain for my job? Runs it off and on, or with any two settings.
+    """What does binding gain for my job? Runs it off and on, or ranks any settings.
 
     \b
     Examples:
       nemo-numa compare --metric auto --steps 20 --svg gain.svg -- python launch.py
-      nemo-numa compare --baseline cpus=node --candidate cpus=exclusive -- python launch.py
+      nemo-numa compare --candidate cpus=node --candidate cpus=exclusive -- python launch.py
       nemo-numa compare --metric megatron --off 'off-*.log' --on 'on-*.log'
     """
     measure = choose_metric(metric, skip, average, higher_is_better)
@@ -76,7 +77,7 @@ def compare(
         refuse_inherited_binding(sides, os.environ)
         if limits.are_set:
             say(_CANCELLING_NOTE, stderr=True)
-        with showing_progress(2 * pairs + warm_up_runs, limits) as progress:
+        with showing_progress(len(sides.all) * pairs + warm_up_runs, limits) as progress:
             result = compare_command(
                 command,
                 measure,
@@ -124,8 +125,8 @@ def _deliver(result: Comparison, as_json: bool, svg: str | None) -> None:
             print_json(result.as_json())
         elif svg != "-":
             _show(result)
-        if svg is not None and result.ratio:
-            save_text(svg, draw(result, result.ratio))
+        if svg is not None and result.runs:
+            save_text(svg, draw(result))
     except InputError as unwritten:
         folder = result.log_dir or result.scratch_dir
         if folder is None:
@@ -138,10 +139,12 @@ def _show(result: Comparison) -> None:
     sides, metric = result.sides, result.metric
     if result.runs:
         rows = []
-        for is_candidate, run in result.runs:
-            rows.append((Path(run.log).name, sides.side(is_candidate).label, f"{run.value:.6g}", run.samples))
+        for side, run in result.runs:
+            rows.append((Path(run.log).name, side.label, f"{run.value:.6g}", run.samples))
         print_table(("run", "binding" if sides.are_off_and_on else "setting", metric.name, "samples"), rows)
         say()
+        if sides.has_several_candidates:
+            _show_ranking(result)
     if result.metric_was_picked:
         direction = "higher" if metric.higher_is_better else "lower"
         warm_up = counted(metric.skip, "warm-up value")
@@ -150,14 +153,25 @@ def _show(result: Comparison) -> None:
         say(f"Hint: the logs have step times. Wall time includes start-up, and --metric {preset} leaves start-up out.")
     print_notices((), result.warnings)
     if result.interrupted:
-        say(f"Interrupted after {counted(len(result.runs) // 2, 'finished pair')}.", "yellow")
+        finished = counted(len(result.runs_of(sides.baseline)), f"finished {sides.round_name}")
+        say(f"Interrupted after {finished}.", "yellow")
         say(_CANCELLING_NOTE)
     if result.log_dir:
         say(f"The logs are in {result.log_dir}")
     for sentence in result.limits_in_words():
         say(sentence)
-    if verdict := result.verdict_in_words():
-        say(f"Result: {verdict}.", "bold")
+    if result.runs:
+        say(f"Result: {result.verdict_in_words()}.", "bold")
+
+
+def _show_ranking(result: Comparison) -> None:
+    ranking = result.ranking
+    rows = []
+    for side, ratio in ranking:
+        interval = "{:.4f} to {:.4f}".format(*ratio.interval) if ratio.interval else None
+        rows.append((side.label, f"{ratio.value:.4f}", interval, ratio.verdict.replace("-", " ")))
+    print_table(("candidate", "ratio", ranking[0].ratio.interval_name, "verdict"), rows)
+    say()
 
 
 def register(app: typer.Typer) -> None:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Protocol
 
 from nemo_numa._common.outputs import writing
-from nemo_numa._common.ratios import alternating
+from nemo_numa._common.ratios import interleaved
 from nemo_numa._common.signals import Stopped, stop_signals_raise
 from nemo_numa._compare.comparison import Comparison
 from nemo_numa._compare.metrics import Metric
 from nemo_numa._compare.run_logs import Run, read_run
 from nemo_numa._compare.running import ANOTHER_FOLDER, Limits, Runner, Watcher
-from nemo_numa._compare.sides import Sides, choose_sides
-from nemo_numa._rank.errors import InputError, NumaError
+from nemo_numa._compare.sides import Side, Sides, choose_sides
+from nemo_numa._rank.errors import InputError, NumaError, counted
 
 _OFF_AND_ON = choose_sides()
 
@@ -34,7 +34,7 @@ def compare_logs(
     """Each entry is one run's log, or a pattern for several. Nothing says that these runs were made in pairs."""
     if not (off and on):
         raise InputError("bad-option", "logs are given for only one side", "give both --off and --on")
-    logs = [(False, path) for path in expand(off)] + [(True, path) for path in expand(on)]
+    logs = [(sides.baseline, path) for path in expand(off)] + _candidates_logs(on, sides)
     seen = set()
     for _, path in logs:
         real_path = os.path.realpath(path)
@@ -42,11 +42,20 @@ def compare_logs(
             raise InputError("repeated-log", f"{path} is given twice, and is only one run", "give each log once")
         seen.add(real_path)
     result = Comparison(metric, sides, paired=False)
-    for is_candidate, path in logs:
-        run = read_run(path, sides.side(is_candidate).bound, result.metric, steps)
+    for side, path in logs:
+        run = read_run(path, side.bound, result.metric, steps)
         result.accept(run)
-        result.runs.append((is_candidate, run))
+        result.runs.append((side, run))
     return result
+
+
+def _candidates_logs(on: Sequence[str], sides: Sides) -> list[tuple[Side, str]]:
+    if not sides.has_several_candidates:
+        return [(sides.candidates[0], path) for path in expand(on)]
+    if len(on) != len(sides.candidates):
+        cause = f"there are {len(sides.candidates)} candidates, and --on is given {counted(len(on), 'time')}"
+        raise InputError("bad-option", cause, "give --on one quoted pattern for each candidate, in their order")
+    return [(side, path) for side, pattern in zip(sides.candidates, on, strict=True) for path in expand([pattern])]
 
 
 def compare_command(
@@ -68,8 +77,10 @@ def compare_command(
         with stop_signals_raise():
             for number in range(1, warm_up_runs + 1):
                 progress.run_starts(f"warm-up {number}")
-                runner.run(sides.in_words(True), sides.candidate.variables, metric, folder / f"warm-up-{number}.log")
-            _run_pairs(runner, result, pairs, folder, progress)
+                side, log = sides.in_running_order[0], folder / f"warm-up-{number}.log"
+                runner.run(side.in_words, side.variables, metric, log)
+                read_run(str(log), side.bound, metric)  # A command that only submits a job must not submit another.
+            _run_rounds(runner, result, pairs, folder, progress)
     except Stopped:
         result.interrupted = True
     except NumaError as error:
@@ -84,22 +95,21 @@ def compare_command(
     return result
 
 
-def _run_pairs(runner: Runner, result: Comparison, pairs: int, folder: Path, progress: Progress) -> None:
-    """Add each pair to `result` as soon as it is whole, so that an error or an interrupt loses no finished pair."""
+def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path, progress: Progress) -> None:
+    """Add each round to `result` as soon as it is whole, so that an error or an interrupt loses no finished round."""
     sides = result.sides
-    pair: list[tuple[bool, Run]] = []
-    for number, is_candidate in alternating(pairs):
-        side, setting = sides.side(is_candidate), sides.in_words(is_candidate)
-        padded_number = str(number).zfill(len(str(pairs)))
-        log = folder / f"{sides.file_name(is_candidate)}-{padded_number}.log"
-        progress.run_starts(f"pair {number} of {pairs}, {setting}")
-        runner.run(setting, side.variables, result.metric, log)
+    this_round: list[tuple[Side, Run]] = []
+    for number, side in interleaved(sides.in_running_order, rounds):
+        padded_number = str(number).zfill(len(str(rounds)))
+        log = folder / f"{sides.file_name(side)}-{padded_number}.log"
+        progress.run_starts(f"{sides.round_name} {number} of {rounds}, {side.in_words}")
+        runner.run(side.in_words, side.variables, result.metric, log)
         run = read_run(str(log), side.bound, result.metric)
         result.accept(run)
-        pair.append((is_candidate, run))
-        if len(pair) == 2:
-            result.runs += pair
-            pair = []
+        this_round.append((side, run))
+        if len(this_round) == len(sides.all):
+            result.runs += this_round
+            this_round = []
 
 
 def _with_advice_on_submitting(error: NumaError) -> NumaError:
@@ -133,7 +143,7 @@ def _log_folder(wanted: Path | None) -> Path:
     with writing(wanted or "a temporary folder", ANOTHER_FOLDER):
         folder = wanted or Path(tempfile.mkdtemp(prefix="nemo-numa-compare-"))
         folder.mkdir(parents=True, exist_ok=True)
-    for name in ("on", "off", "baseline", "candidate", "warm-up"):
+    for name in ("on", "off", "baseline", "candidate", "candidate1", "warm-up"):
         if any(folder.glob(f"{name}-*.log*")):
             raise InputError("logs-exist", f"{folder} holds the logs of earlier runs", ANOTHER_FOLDER)
     return folder

@@ -1,4 +1,4 @@
-"""The picture that `compare --svg` draws: every run above, and the ratio with its interval below."""
+"""The picture that `compare --svg` draws: every run above, and each ratio with its interval below."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from nemo_numa._common.ratios import CONFIDENCE, Ratio
+from nemo_numa._common.ratios import Ratio
 from nemo_numa._common.svg_canvas import FAINT, INK, Canvas, characters_in
 from nemo_numa._compare.comparison import Comparison
 
@@ -16,8 +16,9 @@ _MARGIN = 24
 _LEFT, _RIGHT = 190, _WIDTH - 50  # The ends of both axes.
 _SIDE_HEIGHT = 56  # Each side's runs are spread over this height, so that equal values don't hide each other.
 _SIDE_GAP = 26
+_RATIO_HEIGHT = 48
 _GRID = "#e4e7eb"
-_SIDE_COLOURS = {False: "#e69f00", True: "#0072b2"}  # Readers with colour blindness can tell these apart.
+_SIDE_COLOURS = {"baseline": "#e69f00", "candidate": "#0072b2"}  # Colour-blind readers can tell these apart.
 _VERDICT_COLOURS = {"better": "#007a5a", "worse": "#c2410c"}
 
 
@@ -45,15 +46,15 @@ class _Axis:
             _centred(canvas, x, bottom + 15, f"{multiple * spacing:.8g}", FAINT)
 
 
-def draw(result: Comparison, ratio: Ratio) -> str:
-    verdict = str(result.verdict_in_words())
+def draw(result: Comparison) -> str:
+    verdict = result.verdict_in_words()
     canvas = Canvas(f"nemo-numa compare: {verdict}")
     headline, _, figures = verdict.rpartition(": ")
     y = _paragraph(canvas, 32, headline[0].upper() + headline[1:], size=15, bold=True)
     for sentence in (figures, *result.limits_in_words()):
         y = _paragraph(canvas, y, sentence)
     y = _draw_runs(canvas, y + 18, result)
-    y = _draw_ratio(canvas, y + 18, result, ratio)
+    y = _draw_ratios(canvas, y + 18, result)
     return canvas.document(_WIDTH, y)
 
 
@@ -61,38 +62,47 @@ def _draw_runs(canvas: Canvas, y: float, result: Comparison) -> float:
     direction = "higher" if result.metric.higher_is_better else "lower"
     top = _paragraph(canvas, y, f"Each run's {result.metric.name}: {direction} is better", bold=True)
     axis = _Axis.around([run.value for _, run in result.runs])
-    bottom = top + 2 * _SIDE_HEIGHT + _SIDE_GAP
+    bottom = top + len(result.sides.all) * (_SIDE_HEIGHT + _SIDE_GAP) - _SIDE_GAP
     axis.draw(canvas, top - 6, bottom + 6)
-    for is_candidate, side_top in ((False, top), (True, top + _SIDE_HEIGHT + _SIDE_GAP)):
-        colour = _SIDE_COLOURS[is_candidate]
-        label = result.sides.in_words(is_candidate)
-        canvas.text(_MARGIN, side_top + _SIDE_HEIGHT / 2 + 4, _LEFT - _MARGIN - 10, label, size=12)
-        runs = [run for side, run in result.runs if side == is_candidate]
+    for row, side in enumerate(result.sides.all):
+        side_top = top + row * (_SIDE_HEIGHT + _SIDE_GAP)
+        if row:
+            canvas.line((_MARGIN, side_top - _SIDE_GAP / 2), (_RIGHT, side_top - _SIDE_GAP / 2), _GRID)
+        canvas.text(_MARGIN, side_top + _SIDE_HEIGHT / 2 + 4, _LEFT - _MARGIN - 10, side.in_words, size=12)
+        runs = result.runs_of(side)
         for place, run in enumerate(runs):
             run_y = side_top + _SIDE_HEIGHT * (place + 0.5) / len(runs)
-            canvas.dot(axis.x(run.value), run_y, colour, tip=f"{Path(run.log).name}: {run.value:.6g}")
-    middle = top + _SIDE_HEIGHT + _SIDE_GAP / 2
-    canvas.line((_MARGIN, middle), (_RIGHT, middle), _GRID)
+            tip = f"{Path(run.log).name}: {run.value:.6g}"
+            canvas.dot(axis.x(run.value), run_y, _SIDE_COLOURS[side.role], tip=tip)
     return bottom + 44
 
 
-def _draw_ratio(canvas: Canvas, y: float, result: Comparison, ratio: Ratio) -> float:
-    title = f"The ratio, with its {CONFIDENCE:.0%} interval" if ratio.interval else "The ratio"
+def _draw_ratios(canvas: Canvas, y: float, result: Comparison) -> float:
+    ranking = result.ranking
+    first = ranking[0].ratio
+    title = f"The ratio, with its {first.interval_name}" if first.interval else "The ratio"
     top = _paragraph(canvas, y, title, bold=True) + 8
-    middle, bottom = top + 24, top + 48
-    low, high = ratio.interval or (ratio.value, ratio.value)
-    axis = _Axis.around([low, high, 1])
+    bottom = top + len(ranking) * _RATIO_HEIGHT
+    ends = [end for _, ratio in ranking for end in ratio.interval or [ratio.value]]
+    axis = _Axis.around([*ends, 1])
     axis.draw(canvas, top, bottom)
     canvas.line((axis.x(1), top), (axis.x(1), bottom), INK)
     _centred(canvas, axis.x(1), top - 5, "no change", FAINT)
-    canvas.text(_MARGIN, middle + 4, _LEFT - _MARGIN - 10, result.quotient, size=12)
-
-    colour = _VERDICT_COLOURS.get(ratio.verdict, FAINT)
-    canvas.line((axis.x(low), middle), (axis.x(high), middle), colour, thickness=3)
-    for end in ratio.interval or ():
-        canvas.line((axis.x(end), middle - 8), (axis.x(end), middle + 8), colour, thickness=2)
-    canvas.dot(axis.x(ratio.value), middle, colour, tip=f"{ratio.value:.4f}", radius=6)
+    for row, (side, ratio) in enumerate(ranking):
+        middle = top + (row + 0.5) * _RATIO_HEIGHT
+        label = side.in_words if result.sides.has_several_candidates else result.quotient
+        canvas.text(_MARGIN, middle + 4, _LEFT - _MARGIN - 10, label, size=12)
+        _draw_interval(canvas, axis, middle, ratio)
     return bottom + 36
+
+
+def _draw_interval(canvas: Canvas, axis: _Axis, y: float, ratio: Ratio) -> None:
+    low, high = ratio.interval or (ratio.value, ratio.value)
+    colour = _VERDICT_COLOURS.get(ratio.verdict, FAINT)
+    canvas.line((axis.x(low), y), (axis.x(high), y), colour, thickness=3)
+    for end in ratio.interval or ():
+        canvas.line((axis.x(end), y - 8), (axis.x(end), y + 8), colour, thickness=2)
+    canvas.dot(axis.x(ratio.value), y, colour, tip=f"{ratio.value:.4f}", radius=6)
 
 
 def _paragraph(canvas: Canvas, y: float, words: str, *, size: int = 12, bold: bool = False) -> float:

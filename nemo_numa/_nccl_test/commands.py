@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nemo_numa._common.ratios import alternating
+from nemo_numa._common.ratios import interleaved
 from nemo_numa._nccl_test.environment import process_count, rank_variables
 from nemo_numa._nccl_test.stacks import Stack
 from nemo_numa._rank import options
@@ -83,7 +83,7 @@ def _mpirun(processes: int | None, variables: Mapping[str, str | None]) -> list[
 def _runs(binding: Binding | None) -> list[bool]:
     """For each run of one benchmark, whether it is bound."""
     if binding and binding.pairs:
-        return [bound for _, bound in alternating(binding.pairs)]
+        return [bound for _, bound in interleaved([True, False], binding.pairs)]
     return [binding is not None]
 
 

@@ -159,7 +159,7 @@ def test_many_steps_do_not_pass_for_many_runs():
     for _ in range(200):
         runs = [[luck * noise.gauss(1, 0.001) for _ in range(15)] for luck in (noise.gauss(1000, 20) for _ in range(6))]
         write_runs(runs[:3], runs[3:])
-        ratio = compare_logs(["off-*"], ["on-*"], choose_metric("megatron")).ratio
+        ratio = compare_logs(["off-*"], ["on-*"], choose_metric("megatron")).ranking[0].ratio
         claims += ratio.verdict != "no-measurable-difference"
     assert claims <= 12
 
@@ -285,7 +285,9 @@ def test_a_cut_gzip_is_not_taken_for_a_short_run():
         ("--higher-is-better true", "not better"),
         ("--candidate cpu=node true", "is no setting"),
         ("--candidate cpus=fast true", "exclusive"),
-        ("--candidate cpus=node --candidate cpus=socket true", "twice"),
+        ("--baseline cpus=node --baseline cpus=socket true", "twice"),
+        ("--candidate A=1 --candidate A=2 --off off-* --on on-*", "one quoted pattern for each candidate"),
+        (" ".join(f"--candidate {name}={value}" for name in "AB" for value in range(5)) + " true", "25 candidates"),
         ("--baseline off --baseline memory=host true", "binding off"),
         ("--skip 1 true", "warm-up-runs"),
         ("--steps 5 true", "--metric auto"),

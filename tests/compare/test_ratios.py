@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from nemo_numa._common.ratios import Ratio, alternating, paired_ratio, t_critical, unpaired_ratio
+from nemo_numa._common.ratios import Ratio, confidence_for_each, interleaved, paired_ratio, t_critical, unpaired_ratio
 
 TRIALS = 2000
 
@@ -20,7 +20,7 @@ def test_t_agrees_with_the_tables(freedom, tabled):
 def simulate(seed, pairs, gain=0.0, drift=0.0):
     """Runs in compare's order, each with 1% of noise."""
     noise, sides = random.Random(seed), {False: [], True: []}
-    for place, (_, bound) in enumerate(alternating(pairs)):
+    for place, (_, bound) in enumerate(interleaved([True, False], pairs)):
         sides[bound].append(100 * noise.lognormvariate(0, 0.01) * (1 - gain * bound) * (1 + drift * place))
     return sides[False], sides[True]
 
@@ -79,3 +79,15 @@ def test_the_edges():
     assert paired_ratio([2], [1]).verdict == unpaired_ratio([2, 2], [1]).verdict == "too-few-runs"
     assert paired_ratio([100, 101], [200, 201], higher_is_better=True).verdict == "better"
     assert paired_ratio([100, 101], [200, 201]).sentence().startswith("worse with binding by 99.5%")
+
+
+@pytest.mark.parametrize(("candidates", "rounds", "drift"), [(2, 2, 0), (4, 5, 0), (4, 5, 0.002), (8, 3, 0)])
+def test_identical_candidates_get_one_false_verdict_in_twenty_between_them(candidates, rounds, drift):
+    noise, false_verdicts = random.Random(0), 0
+    for _ in range(TRIALS):
+        values = [[] for _ in range(candidates + 1)]
+        for place, (_, side) in enumerate(interleaved(values, rounds)):
+            side.append(100 * noise.lognormvariate(0, 0.01) * (1 + drift * place))
+        ratios = [paired_ratio(values[-1], side, confidence=confidence_for_each(candidates)) for side in values[:-1]]
+        false_verdicts += any(ratio.verdict != "no-measurable-difference" for ratio in ratios)
+    assert false_verdicts <= 0.06 * TRIALS
