@@ -26,9 +26,6 @@ _BASELINE_HELP = "off (the default), on, OPTION=VALUE or VARIABLE=VALUE. Repeat 
 _CANDIDATE_HELP = "As --baseline, with the default on. Give a name several values, and each is ranked as a candidate."
 _METRIC_HELP = f"{', '.join(PRESETS)}, or a regular expression with one group."
 _TIMEOUT_HELP = f"Give up when a run logs no step for S seconds. Default with --steps alone: {DEFAULT_STEP_TIMEOUT:g}."
-_CANCELLING_NOTE = (
-    "Each run is ended on this host. If the command only submits a job elsewhere, that job may need cancelling."
-)
 
 
 def compare(
@@ -75,8 +72,6 @@ def compare(
 
     if command:
         refuse_inherited_binding(sides, os.environ)
-        if limits.are_set:
-            say(_CANCELLING_NOTE, stderr=True)
         with showing_progress(len(sides.all) * pairs + warm_up_runs, limits) as progress:
             result = compare_command(
                 command,
@@ -155,7 +150,6 @@ def _show(result: Comparison) -> None:
     if result.interrupted:
         finished = counted(len(result.runs_of(sides.baseline)), f"finished {sides.round_name}")
         say(f"Interrupted after {finished}.", "yellow")
-        say(_CANCELLING_NOTE)
     if result.log_dir:
         say(f"The logs are in {result.log_dir}")
     for sentence in result.limits_in_words():

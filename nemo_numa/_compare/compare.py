@@ -77,16 +77,12 @@ def compare_command(
         with stop_signals_raise():
             for number in range(1, warm_up_runs + 1):
                 progress.run_starts(f"warm-up {number}")
-                side, log = sides.in_running_order[0], folder / f"warm-up-{number}.log"
-                runner.run(side.in_words, side.variables, metric, log)
-                read_run(str(log), side.bound, metric)  # A command that only submits a job must not submit another.
+                _make_run(runner, sides.in_running_order[0], metric, folder / f"warm-up-{number}.log")
             _run_rounds(runner, result, pairs, folder, progress)
     except Stopped:
         result.interrupted = True
     except NumaError as error:
-        result.error = error if result.runs else _with_advice_on_submitting(error)
-    if _logs_explain_an_early_end(result):
-        runner.warn_if_job_is_elsewhere()
+        result.error = error
     result.run_warnings = list(runner.warnings.values())
     if log_dir or _logs_explain_an_early_end(result):
         result.log_dir = folder
@@ -103,8 +99,7 @@ def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path, p
         padded_number = str(number).zfill(len(str(rounds)))
         log = folder / f"{sides.file_name(side)}-{padded_number}.log"
         progress.run_starts(f"{sides.round_name} {number} of {rounds}, {side.in_words}")
-        runner.run(side.in_words, side.variables, result.metric, log)
-        run = read_run(str(log), side.bound, result.metric)
+        run = _make_run(runner, side, result.metric, log)
         result.accept(run)
         this_round.append((side, run))
         if len(this_round) == len(sides.all):
@@ -112,14 +107,18 @@ def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path, p
             this_round = []
 
 
-def _with_advice_on_submitting(error: NumaError) -> NumaError:
-    """A command that only submits a job exits at once, with neither ranks nor steps in its output."""
-    if error.code not in ("on-run-unbound", "no-metric"):
-        return error
-    advice = (
-        "If the command only submits a job elsewhere, that job may need cancelling, and the command must wait for it"
-    )
-    return InputError(error.code, error.cause, f"{error.remedy}. {advice}")
+def _make_run(runner: Runner, side: Side, metric: Metric, log: Path) -> Run:
+    """Even a warm-up run's log is read, so that a command which only submits a job doesn't submit another."""
+    runner.run(side.in_words, side.variables, metric, log)
+    try:
+        return read_run(str(log), side.bound, metric)
+    except InputError as error:
+        if error.code not in ("on-run-unbound", "no-metric", "empty-file"):
+            raise
+        # Such a command exits at once, with neither ranks nor steps in its output.
+        runner.warn_if_job_is_left(log, programs=set())
+        advice = "If the command only submits a job, that job may need cancelling, and the command must wait for it"
+        raise InputError(error.code, error.cause, f"{error.remedy}. {advice}") from None
 
 
 def _logs_explain_an_early_end(result: Comparison) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,9 @@ from nemo_numa._common.notices import some
 from nemo_numa._common.outputs import writing
 from nemo_numa._common.pasted import COLOUR_CODE
 from nemo_numa._common.process_tree import adopting_orphans
+from nemo_numa._common.signals import Stopped
 from nemo_numa._compare.metrics import WALL_TIME_LINE, Metric
+from nemo_numa._compare.remote_jobs import job_left_running, program_names
 from nemo_numa._compare.run_logs import end_line
 from nemo_numa._compare.step_values import StepValues
 from nemo_numa._rank.errors import InputError, Notice, NumaError, counted
@@ -26,10 +27,6 @@ DEFAULT_STEP_TIMEOUT = 900.0  # A large job may load and compile for over ten mi
 
 _POLL_SECONDS = 0.1
 _BLOCK = 1 << 20
-# These programs hand a job to a scheduler or another host, where our signals don't reach.
-_SUBMITTER = re.compile(
-    r"(?<![\w.-])(sbatch|qsub|bsub|kubectl|helm|ssh|sky (?:jobs )?launch|ray job submit)(?![\w./-])"
-)
 
 
 @dataclass(frozen=True)
@@ -81,25 +78,39 @@ class Runner:
         """The log gets its name only once the run has succeeded, so that `--on 'on-*.log'` takes no broken run."""
         unfinished = log.with_suffix(".log.unfinished")
         environment = {**self._environment, **variables}
-        with writing(unfinished, ANOTHER_FOLDER):
-            with open(unfinished, "ab", buffering=0) as output, adopting_orphans() as orphans:
+        programs: set[str] | None = None  # Those that were running when the run was cut short.
+        try:
+            with (
+                writing(unfinished, ANOTHER_FOLDER),
+                open(unfinished, "ab", buffering=0) as output,
+                adopting_orphans() as orphans,
+            ):
                 clock = _RunClock()
                 with started(self._command, environment, output, orphans) as child:
                     clock.stop_when(child.exit_code)
-                    was_ended = self._watch(child, clock, metric, output, f"with {setting}")
+                    try:
+                        reached_limit = self._watch(child, clock, metric, output, f"with {setting}")
+                    finally:
+                        if not clock.stops_within(0):
+                            programs = program_names(child.running_pids())
                 self._warn_of_survivors(child)
-                if not was_ended:
+                if not reached_limit:
                     if code := child.exit_code():
                         cause = f"the command exited with {code} with {setting}"
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
                     output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
+        except (NumaError, Stopped):
+            if programs is not None:
+                self.warn_if_job_is_left(unfinished, programs)
+            raise
+        if programs is not None and (left := job_left_running(self._command, programs, unfinished)):
+            raise NumaError("job-elsewhere", f"{left.cause}, so it starts no other run", left.remedy)
+        with writing(log, ANOTHER_FOLDER):
             unfinished.rename(log)
 
-    def warn_if_job_is_elsewhere(self) -> None:
-        if submitter := _SUBMITTER.search(" ".join(self._command)):
-            cause = f"the command uses {submitter[1]}, so the job may still be running elsewhere and need cancelling"
-            remedy = "cancel the job there, and run compare inside the job's allocation or pod instead"
-            self._warn(Notice("may-need-cancelling", cause, remedy))
+    def warn_if_job_is_left(self, log: Path, programs: set[str]) -> None:
+        if left := job_left_running(self._command, programs, log):
+            self._warn(left)
 
     def _variables_for_live_output(self, metric: Metric) -> dict[str, str]:
         """Both sides get these, unless the user has set them."""
@@ -139,7 +150,6 @@ class Runner:
                 if is_out_of_time:
                     output.write(end_line(progress.metric, None).encode())
                     break
-        self.warn_if_job_is_elsewhere()
         return True
 
     def _warn_of_survivors(self, child: Child) -> None:
