@@ -38,6 +38,8 @@ class Metric:
 
 _WALL = Metric("wall time (s)", "wall", re.compile(re.escape(WALL_TIME_LINE) + r"([0-9.]+)"), words=(OWN_LINE_WORD,))
 
+_RATE_UNITS = ("it/s", "s/it", "batch/s", "s/batch", "step/s", "s/step")
+
 # A framework's own timing is exact, so the progress bar comes last.
 _STEP_PRESETS = (
     # iteration 25/1000 | consumed samples: 50 | elapsed time per iteration (ms): 87.0 |
@@ -49,16 +51,38 @@ _STEP_PRESETS = (
         words=("lapsed",),
         skip=5,
     ),
+    # Step Time : 2.23s GPU utilization: 1175.2MODEL_TFLOP/s/GPU
+    # Only rank 0 logs this. Where the log has Megatron's line too, that line has more digits.
+    Metric(
+        "step time (s)",
+        "megatron-bridge",
+        re.compile(r"Step Time : (\d[\d.]*)s GPU utilization"),
+        words=("utilization",),
+        skip=5,
+    ),
     # NeMo 2: Training epoch 1, iteration 0/999 | global_step: 19 | train_step_timing in s: 46.86
     # NeMo 1: Epoch 0: : 47%|####   | 7/15 [06:19<07:13, global_step=5.000, train_step_timing in s=49.50]
+    # dllogger: DLLL {"type": "LOG", "step": 36, "data": {"global_step": 36, "train_step_timing in s": 45.81}}
     # NeMo 1 rounds global_step to three digits, so the bar's own count numbers its steps.
     Metric(
         "step time (s)",
         "nemo",
-        re.compile(r"train_step_timing(?: in s)?[:=] *(\d[\d.]*)"),
-        step_pattern=re.compile(r"global_step: (\d{1,15})|[Ee]poch (\d{1,9})\b.{0,300}? (\d{1,15})/[\d?](?!.*l_step:)"),
+        re.compile(r'train_step_timing(?: in s)?[" ]?[:=] *(\d[\d.]*)'),
+        step_pattern=re.compile(
+            r'global_step[" ]?: (\d{1,15})|[Ee]poch (\d{1,9})\b.{0,300}? (\d{1,15})/[\d?](?!.*l_step:)'
+        ),
         words=("train_step_timing",),
         skip=2,
+    ),
+    # step 4 | epoch 0 | loss 1.5514 | grad_norm 102.0000 | mem 11.66 GiB | tps 6924.50(865.56/gpu)
+    Metric(
+        "tokens a second",
+        "automodel",
+        re.compile(r"step \d+ \| epoch \d+ \|.{0,400}? tps:? (\d[\d.]*)"),
+        step_pattern=re.compile(r"step (\d{1,15}) \| epoch"),
+        words=("epoch",),
+        skip=2,
+        higher_is_better=True,
     ),
     # step: 1990  loss:  3.4370  memory: 68.57GiB(86.69%)  tps: 6,785  mfu: 39.73%
     # Validation logs a rate in the same form, after "validate step:".
@@ -82,7 +106,8 @@ _STEP_PRESETS = (
         skip=2,
     ),
     # tqdm smooths its rate: each step keeps 70% of the old figure. After 10 steps, 3% of a slow first step is left.
-    Metric("step time (s)", "tqdm", words=("it/s", "s/it", "batch/s", "s/batch", "step/s", "s/step"), skip=10),
+    # A line with the loss shows which bar is the training bar.
+    Metric("step time (s)", "tqdm", words=(*_RATE_UNITS, "loss", "Loss"), skip=10),
 )
 AUTO = Metric(
     "step times",

@@ -27,13 +27,20 @@ _TQDM_FRAME = re.compile(
 _RICH_FRAME = re.compile(rf"(?<!\S)(?P<count>\d{{1,12}})/(?:(?P<total>\d{{1,12}})|--|\?) +{_CLOCK} \S [\d:-]+ +{_RATE}")
 _DRAWN_BAR = re.compile(r"(?:\d+%)?\|[^|]*\| *$|\d+% *$")
 _EPOCH = re.compile(r"\bepoch:? *\[?(\d{1,9})\b", re.IGNORECASE)
-_NOT_TRAINING = re.compile(r"\b(?:val|valid\w*|eval\w*|test\w*|sanity|predict\w*)\b", re.IGNORECASE)
+_NOT_TRAINING = re.compile(
+    r"\b(?:val|valid\w*|eval\w*|test\w*|sanity|predict\w*"
+    r"|(?:down)?load(?:ing)?|fetching|caching|tokeni[sz]ing|preprocessing|preparing|building|generating)\b",
+    re.IGNORECASE,
+)
+# As in `{'loss': 0.5}`, `train_loss=0.5` or `Loss 0.5`.
+_TRAINING_LOSS = re.compile(r"""(?<!val[_ /])(?<!test[_ /])loss['"]?[:= ]+['"]?-?\d""", re.IGNORECASE)
 _TRAINING = re.compile(r"\b(?:train|training|steps?|iterations?)\b", re.IGNORECASE)
 # What launchers put before a line: `[default0]:`, `(pretraining, pid=4112)`, `pretrain/0`, `node1:` or a time.
 _LAUNCHER_PREFIX = re.compile(r"\[[^\]]*\]|\([^)]*\)|[^\s\[(]*\d[^\s\[(]*")
 _LONGEST_DESCRIPTION = 300
 _RATE_ROUNDING = 0.01  # Bars print two decimals.
 _MOST_BARS = 100
+_LONGEST_LOADING = 3600  # Seconds. A bar with more time than this still to go is taken for training.
 
 
 class _Kind(enum.IntEnum):
@@ -66,7 +73,9 @@ class _Frame:
 class BarReader:
     def __init__(self) -> None:
         self._bars: dict[tuple[_Kind, int | None], _Bar] = {}
-        self._unnamed: _Bar | None = None  # The latest bar with no description that is not inside another.
+        self._latest: _Bar | None = None
+        self._loss_follows: _Bar | None = None  # The bar after whose latest frame the job logged its loss.
+        self._has_loss = False
 
     @property
     def series(self) -> Series:
@@ -74,26 +83,30 @@ class BarReader:
         with_steps = [bar for bar in self._bars.values() if bar.series.values]
         if not with_steps:
             return Series()
-        return max(with_steps, key=lambda bar: (bar.kind, bar.longest_clock, len(bar.series.values))).series
+        bar = max(with_steps, key=_Bar.likelihood)
+        has_rival = len(with_steps) > 1 and not bar.surrounds_bar
+        bar.series.may_precede_training = not bar.is_surely_training
+        bar.series.is_ambiguous = not bar.is_surely_training and (has_rival or self._has_loss)
+        return bar.series
 
     def read(self, text: str) -> int:
         """Returns how many values the text's bar now has, or 0 if the text has no bar that counts."""
         most_values = 0
         for frame in _frames_in(text):
             if bar := self._bar_for(frame):
-                bar.add(frame)
+                bar.add(frame, follows_another_bar=bar is not self._latest)
+                bar.surrounds_loss |= bar is self._loss_follows
+                self._latest, self._loss_follows = bar, None
                 most_values = max(most_values, len(bar.series.values))
+        if _TRAINING_LOSS.search(text):
+            self._has_loss = True
+            self._loss_follows = self._latest
         return most_values
 
     def _bar_for(self, frame: _Frame) -> _Bar | None:
-        outer = self._unnamed
-        if frame.kind is _Kind.UNNAMED and outer and outer.total != frame.total and outer.is_unfinished:
-            return None  # Trainer evaluates in the middle of training, with a bar that differs only in its total.
         key = frame.kind, (None if frame.kind is _Kind.EPOCH else frame.total)
         if key not in self._bars and len(self._bars) < _MOST_BARS:
             self._bars[key] = _Bar(frame.kind, frame.total)
-        if frame.kind is _Kind.UNNAMED:
-            self._unnamed = self._bars.get(key)
         return self._bars.get(key)
 
 
@@ -107,7 +120,10 @@ class _Bar:
         self._by_rate = Series()
         self._by_elapsed_time = Series(needs_mean=True)
         self._rate_is_epoch_average = kind is _Kind.EPOCH  # Until a frame shows otherwise.
+        self.surrounds_loss = False  # The job logged its loss between two of this bar's frames.
+        self.surrounds_bar = False  # Another bar was drawn between two steps, as when Trainer evaluates.
         # These describe the latest step.
+        self._seconds_left = 0.0
         self._epoch = 0
         self._count = 0
         self._clock = 0
@@ -121,12 +137,22 @@ class _Bar:
     def is_unfinished(self) -> bool:
         return self.total is not None and self._count < self.total
 
-    def add(self, frame: _Frame) -> None:
+    @property
+    def is_surely_training(self) -> bool:
+        return self.kind is not _Kind.UNNAMED or self.surrounds_loss or self._seconds_left > _LONGEST_LOADING
+
+    def likelihood(self) -> tuple[int, ...]:
+        """Higher for a bar that is more likely to be the training bar."""
+        return self.kind, self.is_surely_training, self.longest_clock, len(self.series.values)
+
+    def add(self, frame: _Frame, *, follows_another_bar: bool) -> None:
         if self._begins_an_epoch(frame):
             self._start_epoch(frame.epoch)
+        self.surrounds_bar |= follows_another_bar and self._count > 0 and self.is_unfinished
         if frame.epoch < self._epoch or frame.count <= self._count or frame.clock < self._clock:
             return  # This is a redrawn step, or another rank's bar.
         if frame.rate:
+            self._seconds_left = ((frame.total or 0) - frame.count) * frame.step_seconds()
             rounding = frame.step_seconds(_RATE_ROUNDING / 2) - frame.step_seconds(-_RATE_ROUNDING / 2)
             self._by_rate.add(frame.step_seconds(), rounding)
         if self._rate_is_epoch_average:

@@ -14,6 +14,8 @@ from nemo_numa._compare.step_values import StepValues
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.options import FLAG
 
+NAME_THE_BAR = 'log the loss every few steps, or describe the training bar with desc="Training"'
+
 # compare adds this to the log when it ends a run. Steps that the job logs while it shuts down then never count.
 _ENDED = "nemo-numa compare: ended the run here"
 _VALUES_AT_THE_END = re.compile(rf"{_ENDED}, after (\d{{1,9}}) values of (.*)")
@@ -67,6 +69,8 @@ def read_run(path: str, bound: bool, metric: Metric, steps: int | None = None) -
     metric, series = values.found()
     suggested = other_values.found()[0] if other_values else AUTO
     suggested_preset = None if suggested is AUTO else suggested.preset
+    if series.is_ambiguous:
+        raise InputError("no-metric", f"no progress bar in {log.name} is clearly the training bar", NAME_THE_BAR)
     kept = range(len(series.values))[metric.skip : _values_to_count(last_counted_line, metric)][:steps]
     if not kept:
         raise _no_values(metric, series, log.name, suggested_preset)

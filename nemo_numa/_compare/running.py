@@ -18,7 +18,7 @@ from nemo_numa._common.process_tree import adopting_orphans
 from nemo_numa._common.signals import Stopped
 from nemo_numa._compare.metrics import WALL_TIME_LINE, Metric
 from nemo_numa._compare.remote_jobs import job_left_running, program_names
-from nemo_numa._compare.run_logs import end_line
+from nemo_numa._compare.run_logs import NAME_THE_BAR, end_line
 from nemo_numa._compare.step_values import StepValues
 from nemo_numa._rank.errors import InputError, Notice, NumaError, counted
 
@@ -198,6 +198,7 @@ class _StepProgress:
         self.metric = metric
         self.logged = 0  # Values, including the warm-up.
         self.last_value_at = 0.0
+        self.has_doubtful_bar = False  # The log's only steps are in a bar that may be loading.
 
     @property
     def steps(self) -> int:
@@ -207,7 +208,8 @@ class _StepProgress:
         for line in self._new_lines():
             self._values.read(line)
         self.metric, series = self._values.found()
-        if len(series.values) != self.logged:
+        self.has_doubtful_bar = series.may_precede_training
+        if not self.has_doubtful_bar and len(series.values) != self.logged:
             self.logged = len(series.values)
             self.last_value_at = now
 
@@ -223,6 +225,9 @@ class _StepProgress:
 
 def _too_few_steps(progress: _StepProgress, seconds: float, with_setting: str, flag: str) -> NumaError:
     values = counted(progress.logged, "value")
+    if progress.has_doubtful_bar:
+        cause = f"after {seconds:.0f} s, the run {with_setting} had only a progress bar that may not be training"
+        return NumaError("no-steps", cause, f"{NAME_THE_BAR}. If {progress.log_name} shows it loading, raise {flag}")
     if not progress.logged:
         cause = f"the run {with_setting} logged no first step in {seconds:.0f} s, and was ended"
         remedy = f"see in {progress.log_name} whether the job hung. If it was still starting, raise {flag}"

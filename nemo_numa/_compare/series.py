@@ -10,6 +10,9 @@ class Series:
     def __init__(self, *, needs_mean: bool = False) -> None:
         self.values = array("d")  # 8 bytes a value, so that the limit of two million values takes 16 MB.
         self.unit = ""
+        # These two are for a progress bar with no name, which may be loading rather than training.
+        self.may_precede_training = False  # If the log is still growing, the training bar may be yet to come.
+        self.is_ambiguous = False  # Even a finished log can't be trusted.
         self._roundings = array("d")
         self._needs_mean = needs_mean  # Single values are too rough for a median, but their errors cancel in a sum.
 

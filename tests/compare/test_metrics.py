@@ -16,6 +16,7 @@ STEP_LINES = {
     "megatron": " iteration {step:6}/ 900 | elapsed time per iteration (ms): {value:.1f} | lm loss: 2 |",
     "nemo": "Training epoch 0, iteration {step}/999 | global_step: {step} | train_step_timing in s: {value} | x: 1",
     "torchtitan": "[titan] - INFO - \x1b[31mstep: {step:2}  \x1b[32mloss:  3.4  grad_norm: 1  \x1b[34mtps: {value:,}  ",
+    "automodel": "step {step} | epoch 0 | loss 1.5 | lr 1e-05 | mem 11.66 GiB | tps {value:.2f}(8.00/gpu) | x 1",
     "maxtext": "completed step: {step}, seconds: {value:.3f}, TFLOP/s/device: 135.158, loss: 11.689",
     "tqdm": "  1%|          | {step}/900 [00:10<00:20, {value:5.2f}s/it]",
 }
@@ -35,7 +36,14 @@ def compare_lines(off, on, *flags):
 @pytest.mark.parametrize("is_auto", [False, True])
 @pytest.mark.parametrize(
     ("preset", "skip", "value", "samples"),
-    [("megatron", 0, 87.0, 3), ("nemo", 0, 46.86, 5), ("torchtitan", 0, 6785, 1), ("maxtext", None, 5.668, 8)],
+    [
+        ("megatron", 0, 87.0, 3),
+        ("nemo", 0, 46.86, 5),
+        ("torchtitan", 0, 6785, 1),
+        ("maxtext", None, 5.668, 8),
+        ("megatron-bridge", None, 2.23, 15),
+        ("automodel", None, 9148.28, 3),
+    ],
 )
 def test_real_logs(shared_data, is_auto, preset, skip, value, samples):
     metric = choose_metric("auto" if is_auto else preset, skip)
@@ -58,7 +66,7 @@ def test_auto_picks_the_preset_with_its_direction_and_warm_up(preset):
 
     result = compare_lines(lines(1000), lines(1100), "--json", "--metric", "auto").json
     assert (result["preset"], result["ratio"]) == (preset, pytest.approx(1.1))
-    assert result["verdict"] == ("better" if preset == "torchtitan" else "worse")
+    assert result["verdict"] == ("better" if preset in ("torchtitan", "automodel") else "worse")
     assert {run["samples"] for run in result["runs"]} == {3}
     assert f"--metric auto picked {preset}" in compare_lines(lines(1000), lines(1100), "--metric", "auto").stdout
 
@@ -75,6 +83,22 @@ def test_a_step_that_every_rank_logs_counts_once(preset, layout):
     }[layout]
     run = read(lines, preset, skip=2)
     assert (run.value, run.samples) == (4, 3)
+
+
+@pytest.mark.parametrize("in_a_collector", [False, True])
+def test_nemos_dllogger_lines(in_a_collector):
+    lines = []
+    for step, seconds in enumerate([90, 9, 2.5, 2.115550994873047, 2.0]):
+        data = {"global_step": float(step), "train_backward_timing in s": 4.8e-05, "train_step_timing in s": seconds}
+        lines += ["DLLL " + json.dumps({"type": "LOG", "step": step, "data": {**data, "epoch": 0}})] * 2
+    run = read([json.dumps({"log": line}) for line in lines] if in_a_collector else lines, "auto")
+    assert (run.metric.preset, run.value, run.samples) == ("nemo", 2.115550994873047, 3)
+
+
+def test_megatron_bridge_logs_each_step_twice_and_the_finer_line_counts():
+    coarse = "Step Time : 0.09s GPU utilization: 20.9MODEL_TFLOP/s/GPU"
+    run = read([line for n in range(8) for line in (coarse, STEP_LINES["megatron"].format(step=n, value=87))], "auto")
+    assert (run.value, run.samples) == (87, 3)
 
 
 def test_nemo_1_has_its_timing_in_a_bar_that_starts_again_each_epoch():

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from nemo_numa._compare.metrics import choose_metric
 from nemo_numa._compare.run_logs import read_run
 from nemo_numa._compare.running import Limits, Runner
-from nemo_numa._rank.errors import InputError
+from nemo_numa._rank.errors import InputError, NumaError
 from tests.support.paths import TOOLS, require_program
 
 LIGHTNING_FORMAT = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
@@ -67,6 +67,50 @@ def test_only_the_training_bar_counts(prefix):
 @pytest.mark.parametrize("total", [None, 1000])
 def test_a_plain_loops_bar(description, total):
     assert read([*bar([60] + [2] * 29, total, description), *bar([0.1] * 50, 50, "Validation")]) == (2, 20)
+
+
+LOADING = bar([9] * 40, 40)  # It has no name, and lasts longer than the training.
+LOSS = "{'loss': 0.5, 'epoch': 0.1}"
+TRAINING = bar([2] * 30, 30)
+WITH_LOSS = [*TRAINING[:6], LOSS, *TRAINING[5:]]
+
+
+@pytest.mark.parametrize(
+    "loading", [LOADING, LOADING[:-3], bar([9] * 40, None), bar([9] * 40, 40, "Loading train data")]
+)
+@pytest.mark.parametrize(
+    "training",
+    [WITH_LOSS, bar([2] * 30, 30, postfix="loss=0.5"), bar([2] * 30, 30, "Training"), bar([2] * 30, 10**6)],
+    ids=["logged loss", "loss in the bar", "named", "weeks to go"],
+)
+def test_a_loading_bar_is_not_taken_for_training(loading, training):
+    assert read([*loading, *training]) == (2, 20)
+
+
+@pytest.mark.parametrize("after", [TRAINING, TRAINING[:4], [LOSS], ["{'eval_loss': 0.5}", LOADING[-1], *TRAINING]])
+def test_a_bar_that_may_be_loading_is_refused(after):
+    with pytest.raises(InputError, match="clearly the training bar"):
+        read([*LOADING, *after])
+
+
+def test_a_run_is_not_ended_at_its_loading_bar():
+    class GoOnOnceRead(Quiet):
+        def steps_counted(self, steps):
+            if "40/40" in Path("run.log.unfinished").read_text():  # The second call follows a read of that frame.
+                Path("go" if os.path.exists("seen") else "seen").touch()
+
+    def run(script, timeout):
+        metric = choose_metric("tqdm")
+        runner = Runner(["sh", "-c", script], metric, Limits(steps=5, step_timeout=timeout), GoOnOnceRead())
+        runner.run("binding off", {}, metric, Path("run.log"))
+        return read_run("run.log", False, metric)
+
+    Path("loading").write_text("\r".join([*LOADING, ""]), encoding="utf-8")
+    Path("training").write_text("\r".join([*WITH_LOSS, ""]), encoding="utf-8")
+    result = run("cat loading; until [ -e go ]; do sleep 0.05; done; cat training; sleep 97", 300)
+    assert (result.value, result.samples) == (2, 5)
+    with pytest.raises(NumaError, match="may not be training"):
+        run("cat loading; sleep 97", 2)
 
 
 def test_a_bar_that_is_drawn_anew_for_each_epoch():
