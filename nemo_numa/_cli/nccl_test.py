@@ -85,7 +85,11 @@ def nccl_test(
         elif bind:
             binder = Binding(binding, python)
         steps = plan_steps(stack, words or [], np, build_dir, binder, os.environ)
-        plan = {"stack": asdict(stack), "commands": [output.step_json(step, whole=dry_run) for step in steps]}
+        plan = {
+            "stack": asdict(stack),
+            "commands": [output.step_json(step, whole=dry_run) for step in steps],
+            "passed_by_name": steps[0].variables.shown,
+        }
         print_notices((), stack.warnings, stderr=True)
         if dry_run and as_json:
             print_json(plan)

@@ -37,6 +37,9 @@ def show_steps(stack: Stack, steps: Sequence[Step], *, whole: bool, stderr: bool
     for number, step in enumerate(steps, 1):
         echo(f"benchmark {number}/{len(steps)} ({step.benchmark}):", stderr=stderr)
         echo(f"command: {' '.join(map(_quoted, _command(step, whole)))}", stderr=stderr)
+    if shown := steps[0].variables.shown:
+        entries = [name if value is None else f"{name}={value}" for name, value in shown.items()]
+        echo(f"passed by name: {' '.join(map(_quoted, entries))}", stderr=stderr)
 
 
 def show_outcome(outcome: Outcome, *, with_rows: bool) -> None:

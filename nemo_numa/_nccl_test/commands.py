@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nemo_numa._common.ratios import interleaved
-from nemo_numa._nccl_test.environment import process_count, rank_variables
+from nemo_numa._nccl_test.environment import RankVariables, process_count, rank_variables
 from nemo_numa._nccl_test.stacks import Stack
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
@@ -44,6 +44,7 @@ class Step:
     command: list[str]
     bound: bool
     processes: int | None
+    variables: RankVariables = field(repr=False)
 
 
 def plan_steps(
@@ -57,7 +58,7 @@ def plan_steps(
     """`words` is the benchmark and its arguments; with none, the usual four run."""
     count = process_count(stack, processes, environ)
     variables = rank_variables(stack, environ)
-    mpirun = _mpirun(count, variables)
+    mpirun = ["mpirun", *(["-np", str(count)] if count else []), "--bind-to", "none", *variables.arguments]
     benchmarks = words[:1] or list(_SIZES)
     arguments = words[1:]
     binding_prefix = _binding_prefix(binding, arguments, variables.get(_DEVICE), environ) if binding else []
@@ -66,18 +67,8 @@ def plan_steps(
         program = _program(name, arguments, build_dir)
         for bound in _runs(binding):
             command = mpirun + binding_prefix + program if bound else mpirun + program
-            steps.append(Step(name, command, bound, count))
+            steps.append(Step(name, command, bound, count, variables))
     return steps
-
-
-def _mpirun(processes: int | None, variables: Mapping[str, str | None]) -> list[str]:
-    command = ["mpirun"]
-    if processes:
-        command += ["-np", str(processes)]
-    command += ["--bind-to", "none"]
-    for name, value in variables.items():
-        command += ["-x", name if value is None else f"{name}={value}"]
-    return command
 
 
 def _runs(binding: Binding | None) -> list[bool]:

@@ -73,6 +73,8 @@ class OutputParser:
             if is_debug_line:
                 text = _DEBUG_LINE.sub(_cell_before_host, text[:_LONGEST_LINE])
             self._read(text[-_LONGEST_LINE:])
+            if is_debug_line and self.results:
+                self.results[-1].has_debug_lines = True
             if self._unfinished:
                 self._unfinished.interrupted |= is_debug_line
                 self._unfinished.ends_in_space = message.endswith(" ")
@@ -84,6 +86,7 @@ class OutputParser:
         for rank, process in devices:
             self._read_device(int(rank), process)
         if row := _ROW.search(text):
+            self._note_short_row()
             self._unfinished = _UnfinishedRow(row)
             self._add_cells(self._unfinished, row[5].split())
         elif step := _STEP.search(text):
@@ -101,6 +104,7 @@ class OutputParser:
         elif bounds := _OUT_OF_BOUNDS.search(text):
             self._current_result().out_of_bounds = int(bounds[1])
         elif average := _AVERAGE.search(text):
+            self._note_short_row()
             result = self._current_result()
             result.avg_busbw = float(average[1])
             result.below_own_mark = bool(average[2])
@@ -116,6 +120,12 @@ class OutputParser:
             self.results[-1].device_list_is_cut = True
         elif self._unfinished:
             self._continue_row(self._unfinished, _PREFIX.sub("", text, count=1))
+
+    def _note_short_row(self) -> None:
+        """The last row is over. If it still lacks cells and nothing broke into it, its end was cut off."""
+        if self._unfinished and not self._unfinished.interrupted:
+            self._current_result().has_short_rows = True
+        self._unfinished = None
 
     def _read_device(self, rank: int, process: str) -> None:
         """A paste may hold only the end of the list. Its one line for rank 71 then shows at least 72 ranks."""
@@ -168,8 +178,10 @@ class OutputParser:
             row.cells.append(word)
         width = len(self._columns)
         # Without a header, an odd number of cells shows that the first one is the root: 9 is the root and 4 + 4.
-        root = len(row.cells) % 2 if self._has_root is None else int(self._has_root)
-        cells = row.cells[root:]
+        # A first cell of -1 can only be the root.
+        seems_to_have_root = len(row.cells) % 2 == 1 or row.cells[:1] == ["-1"]
+        has_root = seems_to_have_root if self._has_root is None else self._has_root
+        cells = row.cells[1:] if has_root else row.cells
         if len(cells) >= 2 * width:
             self._unfinished = None
         if len(cells) == 2 * width:  # A longer row is dropped, and `rows-missing` then reports the loss.

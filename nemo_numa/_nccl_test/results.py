@@ -67,6 +67,8 @@ class Result:
     below_own_mark: bool = False  # The benchmark's verdict on NCCL_TESTS_MIN_BW.
     failure: str | None = None
     folded: bool = False  # A terminal or an editor wrapped its rows.
+    has_short_rows: bool = False  # Its rows lack their last columns.
+    has_debug_lines: bool = False  # NCCL's own lines are mixed into it.
 
     @property
     def label(self) -> str:
@@ -117,9 +119,7 @@ class Result:
         of_rows, printed = self.rows_avg_busbw, self.avg_busbw
         # The rows are rounded to two decimals, or to fewer where they would not fit.
         if printed is not None and (of_rows is None or abs(of_rows - printed) > 0.006 + printed / 10_000):
-            averages = f"average {of_rows or 0:.2f} GB/s and the log says {printed:g}"
-            cause = f"the rows of {self.label} {averages}, so some rows are lost"
-            yield Notice("rows-missing", cause, "use the whole log, and set NCCL_DEBUG_FILE to keep NCCL's lines out")
+            yield self._why_rows_are_missing()
         if self.rows and not self.validated:
             yield Notice("not-validated", f"{self.label} did not check the values it received", "run it with -c 1")
 
@@ -135,6 +135,19 @@ class Result:
             "wrong": self.wrong,
             "rows": [asdict(row) for row in self.rows],
         }
+
+    def _why_rows_are_missing(self) -> Notice:
+        remedy = "use the log as it was written, with all its rows and columns"
+        if self.has_short_rows and not self.folded:
+            cause = f"the rows of {self.label} lack their last columns, so only the log's own average was judged"
+        elif self.rows_avg_busbw is None:
+            cause = f"{self.label} has no whole row, so only the log's own average was judged"
+        else:
+            averages = f"average {self.rows_avg_busbw:.2f} GB/s and the log says {self.avg_busbw:g}"
+            cause = f"the rows of {self.label} {averages}, so some rows are lost"
+        if self.has_debug_lines and not self.has_short_rows:
+            remedy += ", and set NCCL_DEBUG_FILE to keep NCCL's lines out"
+        return Notice("rows-missing", cause, remedy)
 
     def _timings(self) -> Iterator[Timing]:
         return (timing for row in self.rows for timing in (row.out_of_place, row.in_place))

@@ -148,7 +148,7 @@ def _run_step(step: Step, name: Result, outcome: Outcome, results_needed: bool, 
     """`name` is an empty result that holds the step's name, and whether the step is bound."""
     parser = OutputParser(name.benchmark, name.bound, Launch(is_one_run=True, processes=step.processes))
     job = JobRanks()
-    with started(step.command, os.environ, subprocess.PIPE) as child:
+    with started(step.command, {**os.environ, **step.variables.by_name}, subprocess.PIPE) as child:
         for raw in child.lines():
             line = COLOUR_CODE.sub("", raw.decode(errors="replace")).rstrip("\r\n")
             echo(line)

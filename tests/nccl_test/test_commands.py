@@ -115,12 +115,32 @@ def test_the_process_count(dry_run, flags, env, count):
 def test_later_sources_of_variables_win(dry_run):
     env = {"NCCL_SOCKET_IFNAME": "own", "NCCL_IB_HCA": "own", "SHARP_X": "1", "OMPI_MCA_btl": "self", "OTHER": "1"}
     extra = "NCCL_IB_HCA==a:1,b:1,A=x=y,  B=,,C=1 NP=4 OMPI_ALLOW_RUN_AS_ROOT=1"
-    variables = exported(dry_run(*HGX, **env, EXTRA_MPI_ENV=extra, WORKERS="2", LD_LIBRARY_PATH="/lib"))
-    assert {"NCCL_SOCKET_IFNAME=own", "NCCL_IB_HCA==a:1,b:1", "SHARP_X=1", "OMPI_MCA_btl=self"} <= set(variables)
+    result = dry_run(*HGX, **env, EXTRA_MPI_ENV=extra, WORKERS="2", LD_LIBRARY_PATH="/lib")
+    variables = exported(result)
+    assert {"NCCL_SOCKET_IFNAME", "NCCL_IB_HCA==a:1,b:1", "SHARP_X", "OMPI_MCA_btl"} <= set(variables)
+    assert result.stdout.splitlines()[-1] == "passed by name: NCCL_SOCKET_IFNAME=own OMPI_MCA_btl=self SHARP_X=1"
     assert {"A=x=y", "B=", "C=1", "LD_LIBRARY_PATH=/lib"} <= set(variables)
     names = [variable.partition("=")[0] for variable in variables]
     assert len(set(names)) == len(names)
     assert set(names).isdisjoint({"OTHER", "NP", "WORKERS", "EXTRA_MPI_ENV", "OMPI_ALLOW_RUN_AS_ROOT"})
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",), ("--compare",)])
+def test_no_secret_is_printed_or_put_in_an_argument(dry_run, flags):
+    inherited = {
+        "NVIDIA_API_KEY": "hunter2",
+        "NVIDIA_ANYTHING": "hunter2",
+        "NCCL_PROFILER_TOKEN": "hunter2",
+        "UCX_ENDPOINT": "https://me:hunter2@example.com",
+        "OMPI_MCA_mca_base_env_list": "A=1;HF_TOKEN=hunter2",
+    }
+    result = dry_run(*HGX, *flags, **inherited, EXTRA_MPI_ENV="WANDB_API_KEY=hunter2,HF=hf_hunter2" + "aB3" * 9)
+    assert result.returncode == 0 and "hunter2" not in result.stdout + result.stderr
+    assert all(name in result.stdout for name in [*inherited, "WANDB_API_KEY"])
+
+
+def test_an_error_quotes_no_secret(dry_run):
+    assert "hunter2" not in dry_run(*HGX, EXTRA_MPI_ENV="PASSWORD=my hunter2").stderr
 
 
 @pytest.mark.parametrize(("own", "expected"), [("", PLUGIN), ("/a:/b", f"{PLUGIN}:/a:/b")])
@@ -170,7 +190,7 @@ def test_bad_usage_gets_one_line(dry_run, args, env, word):
     ("flags", "device"), [("", "4"), ("--bind --numa-nodes 1,1", "4"), ("--bind --gpus-per-rank 2 x -g 2", "-1")]
 )
 def test_the_benchmark_may_choose_its_gpus_where_no_binding_contradicts_it(dry_run, flags, device):
-    assert f"NCCL_TESTS_DEVICE={device}" in commands(dry_run(*HGX, *flags.split(), NCCL_TESTS_DEVICE=device))[0]
+    assert "NCCL_TESTS_DEVICE" in commands(dry_run(*HGX, *flags.split(), NCCL_TESTS_DEVICE=device))[0]
 
 
 def test_a_missing_mpirun(monkeypatch, tmp_path):

@@ -266,3 +266,22 @@ def test_a_damaged_log_never_passes_quietly_with_other_figures(judge, data):
 )
 def test_extra_variables_come_back_whole(variables, separator):
     assert extra_variables(separator.join(f"{name}={value}" for name, value in variables.items())) == variables
+
+
+def assert_blames_the_columns(result):
+    [warning] = result.json["warnings"]
+    assert "lack their last columns" in warning["message"] and "NCCL_DEBUG_FILE" not in str(warning)
+    assert (result.returncode, result.json["results"][0]["rows"]) == (0, [])
+
+
+def test_a_real_paste_without_its_last_columns(judge, shared_data):
+    text = (shared_data / "field/nccl-tests-trimmed-columns.log").read_text()
+    assert_blames_the_columns(judge(text))
+    assert judge(text, "--min-busbw", 600).codes() == ["low-busbw"]
+
+
+@pytest.mark.parametrize("columns", [6, 9, 12])
+@pytest.mark.parametrize("has_header", [True, False])
+def test_rows_that_are_cut_at_any_column(judge, columns, has_header):
+    lines = [" ".join(line.split()[:columns]) if "float" in line else line for line in LOG.splitlines()]
+    assert_blames_the_columns(judge("\n".join(line for line in lines if has_header or "algbw" not in line)))

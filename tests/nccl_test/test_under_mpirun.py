@@ -73,8 +73,11 @@ def notes():
 
 @both_releases
 def test_the_four_run_in_order_with_the_stack_and_no_binding(monkeypatch):
-    monkeypatch.setenv("EXTRA_MPI_ENV", "NCCL_IB_HCA=a,b,NCCL_X=$(false);'")
+    monkeypatch.setenv("EXTRA_MPI_ENV", "NCCL_IB_HCA=a,b,NCCL_X=$(false);' HF_TOKEN=hunter2")
+    monkeypatch.setenv("NVIDIA_API_KEY", "hunter3")
     result = command(*FLAGS)
+    assert "hunter" not in result.stdout + result.stderr
+    assert {(note["env"]["HF_TOKEN"], note["env"]["NVIDIA_API_KEY"]) for note in notes()} == {("hunter2", "hunter3")}
     assert result.returncode == 0 and result.stdout.endswith("Passed.\n"), result.stdout
     assert result.stdout.index("benchmark 4/4") < result.stdout.index("nccl-test run 1/4")
     assert [note["name"] for note in notes()] == [name for name in NAMES for _ in range(2)]
