@@ -30,10 +30,10 @@ def _show(finding: Finding, *, stderr: bool = False) -> None:
         say(f"{'':<24}Remedy: {finding.remedy}", stderr=stderr)
 
 
-def _finish(findings: list[Finding], as_json: bool, **facts: object) -> None:
+def _finish(findings: list[Finding], ok: bool, as_json: bool, **facts: object) -> None:
     if as_json:
-        print_json({**facts, "ok": not any_failed(findings), "checks": [finding.to_json() for finding in findings]})
-    raise typer.Exit(EXIT_FINDING if any_failed(findings) else 0)
+        print_json({**facts, "ok": ok, "checks": [finding.to_json() for finding in findings]})
+    raise typer.Exit(0 if ok else EXIT_FINDING)
 
 
 @with_target
@@ -56,7 +56,7 @@ def doctor(
         say(f"{scheduler.value} in context {cluster.context}", "bold")
         for finding in findings:
             _show(finding)
-    _finish(findings, as_json, context=cluster.context, scheduler=scheduler.value)
+    _finish(findings, not any_failed(findings), as_json, context=cluster.context, scheduler=scheduler.value)
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,13 @@ def verify(
     timeout: Annotated[
         int, typer.Option(min=1, max=86400, metavar="SECONDS", help="The time limit for all pods together.")
     ] = run.DEFAULT_TIMEOUT,
-    cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete the namespaces of other runs.")] = False,
+    cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete what earlier runs left behind.")] = False,
     yes: Yes = False,
     *,
     target: Target,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run small GPU jobs, and check that they are aligned. Exits 1 if a check fails.
+    """Run small GPU jobs, and check that they are aligned. Exits 1 unless all of them ran and passed.
 
     \b
     Example:
@@ -115,6 +115,6 @@ def verify(
     request = run.Request(scheduler, node, image, runtime_class, out, timeout)
     result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))
     if not as_json:
-        say(f"Evidence: {result.folder / 'summary.md'}")
+        say(f"Result: {result.verdict}. Evidence: {result.folder / 'summary.md'}")
     facts = {"scheduler": result.scheduler.value, "node": result.node, "evidence": str(result.folder)}
-    _finish(result.findings, as_json, context=cluster.context, **facts)
+    _finish(result.findings, result.verdict == "PASS", as_json, context=cluster.context, **facts)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_options import progress, warn
+from nemo_numa._cli.cluster_options import progress
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster import images as sources
 from nemo_numa._cluster.images import EXPORTER, VOLCANO, Builder
@@ -39,7 +39,7 @@ def images(
     """Build Volcano's unmerged GPU support, and print the install command (experimental).
 
     The defaults are the pull requests volcano#5095 and resource-exporter#12. The exporter's pull request does not work
-    as it stands. The command names each fault that is still in the source, with its cure.
+    as it stands. The command builds nothing while a known fault is in the source, and names each cure.
 
     \b
     Example:
@@ -49,8 +49,7 @@ def images(
     builder = builder or sources.find_builder()
     progress("... getting the source")
     exporter_checkout = sources.check_out(EXPORTER, exporter, exporter_ref, folder)
-    warnings = sources.exporter_warnings(exporter_checkout)
-    warn(warnings)
+    sources.refuse_faulty_exporter(exporter_checkout)
     volcano_checkout = sources.check_out(VOLCANO, volcano, volcano_ref, folder)
 
     builds = sources.plan_builds(volcano_checkout, exporter_checkout, registry)
@@ -64,10 +63,9 @@ def images(
     command = shlex.join(sources.install_command(builds))
     if as_json:
         references = {part: str(build.image) for part, build in builds.items()}
-        print_json({"images": references, "pushed": push, "command": command, **warnings_as_causes(warnings)})
+        print_json({"images": references, "pushed": push, "command": command, **warnings_as_causes([])})
         return
     for build in builds.values():
         say(f"{'pushed' if push else 'built'} {build.image}")
     say("Install them with:" if push else "Push them, as --push does, and install them with:")
     say(f"  {command}")
-    warn(warnings)  # The builder's output has scrolled the first copy of these warnings away.

@@ -52,10 +52,10 @@ def create(
     project: Annotated[_Text, typer.Option(metavar="ID", help="Default: gcloud's default project.")] = None,
     zone: Annotated[_Text, typer.Option(metavar="NAME", help=f"Default: {DEFAULT_ZONE}.")] = None,
     gpu_type: Annotated[
-        _Text, typer.Option(metavar="|".join(GPU_TYPES), help="Default: the machine type's GPU, or t4.")
+        _Text, typer.Option(metavar="|".join(GPU_TYPES), help="A new lab needs this, or --machine-type.")
     ] = None,
     machine_type: Annotated[
-        _Text, typer.Option(metavar="NAME", help=f"Default: {T4.default_machine}, or the GPU's 8-GPU machine.")
+        _Text, typer.Option(metavar="NAME", help=f"Default: the GPU's 8-GPU machine, or {T4.default_machine}.")
     ] = None,
     hours: Annotated[
         float | None, typer.Option(help=f"Hours until the VM deletes itself. Default: {DEFAULT_HOURS:g}.")

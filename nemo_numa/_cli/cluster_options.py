@@ -66,7 +66,7 @@ def carry_out(changes: Changes, cluster: Cluster, *, yes: bool, dry_run: bool, a
     """Show the changes, ask, make them, and say how it went."""
     if changes.steps:
         announce(cluster, changes.descriptions)
-        warn(changes.warnings)
+    warn(changes.warnings)
     made = bool(changes.steps) and not dry_run
     if made:
         confirm(cluster, yes)

@@ -50,6 +50,9 @@ _ExporterImage = Annotated[
 _VolcanoGpus = Annotated[
     bool, typer.Option("--volcano-gpus", help="The two images have Volcano's unmerged GPU support.")
 ]
+_KubeletConfig = Annotated[
+    _Text, typer.Option(metavar="PATH", help="The kubelet's file on the GPU nodes, which NFD reads before 1.33.")
+]
 _NfdChart = Annotated[_Text, typer.Option(metavar="PATH", help="A local copy or mirror of NFD's chart.")]
 _SchedulerChart = Annotated[
     _Text, typer.Option(metavar="PATH", help="A local copy or mirror of the scheduler's chart.")
@@ -74,6 +77,7 @@ def _values(
     scheduler_image: _SchedulerImage = None,
     exporter_image: _ExporterImage = None,
     volcano_gpus: _VolcanoGpus = False,
+    kubelet_config: _KubeletConfig = None,
     nfd_chart: _NfdChart = None,
     scheduler_chart: _SchedulerChart = None,
     chart_version: _ChartVersion = None,
@@ -91,6 +95,7 @@ def _values(
             Image.parse(scheduler_image, "--scheduler-image"),
             Image.parse(exporter_image, "--exporter-image"),
             volcano_gpus,
+            kubelet_config,
         )
         return settings, ChartChoice(nfd_chart, scheduler_chart, chart_version)
 
@@ -176,7 +181,7 @@ def uninstall(
     target: Target,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove what install made, and nothing else.
+    """Remove what install made, and nothing else. Refuses while any job still needs it.
 
     \b
     Example:

@@ -17,7 +17,7 @@ from pathlib import Path
 from nemo_numa._cluster.settings import Image
 from nemo_numa._common.children import run_tool
 from nemo_numa._common.inputs import MIB, read_text
-from nemo_numa._rank.errors import InputError, Notice
+from nemo_numa._rank.errors import InputError
 
 _CHART = "installer/helm/chart/volcano"
 # The chart takes all of its images from one registry, so the other two images must be built along with the scheduler.
@@ -169,19 +169,18 @@ def plan_builds(volcano: Path, exporter: Path, registry: str) -> dict[str, Build
     return builds
 
 
-def exporter_warnings(exporter: Path) -> list[Notice]:
-    """A warning for each known fault that is still in the exporter's source."""
+def refuse_faulty_exporter(exporter: Path) -> None:
+    """Raise `exporter-faulty` if a known fault is still in the exporter's source."""
     path = exporter / _GPU_SOURCE
     if not path.exists():
-        cause = f"this exporter has no {_GPU_SOURCE}, so it may publish no GPUs and refuse --volcano-gpus"
-        return [Notice("exporter-faulty", cause, f"start from resource-exporter#{EXPORTER.pull_request}")]
+        cause = f"this exporter has no {_GPU_SOURCE}, so it would publish no GPUs"
+        raise InputError("exporter-faulty", cause, f"start from resource-exporter#{EXPORTER.pull_request}")
     source = read_text(str(path), MIB)
-    warnings = []
-    for pattern, fault, cure in _EXPORTER_FAULTS:
-        if re.search(pattern, source):
-            remedy = f"in {path}, {cure}, and build again with --exporter {exporter}"
-            warnings.append(Notice("exporter-faulty", f"this exporter won't work: it {fault}", remedy))
-    return warnings
+    found = [(fault, cure) for pattern, fault, cure in _EXPORTER_FAULTS if re.search(pattern, source)]
+    if found:
+        faults, cures = zip(*found, strict=True)
+        remedy = f"in {path}, {'; '.join(cures)}. Then build with --exporter {exporter}"
+        raise InputError("exporter-faulty", f"this exporter won't work: it {'; it '.join(faults)}", remedy)
 
 
 def build_image(builder: Builder, build: Build, platform: str) -> None:

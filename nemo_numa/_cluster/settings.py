@@ -76,8 +76,11 @@ class Settings:
     scheduler_image: Image | None = None
     exporter_image: Image | None = None
     volcano_gpus: bool = False
+    kubelet_config: str | None = None  # The kubelet's file on the GPU nodes, if the exporter is to read that.
 
     def __post_init__(self) -> None:
+        if self.kubelet_config:
+            _matched(r"/[-\w./]+", self.kubelet_config, "--kubelet-config", "an absolute path on the GPU nodes")
         has_builds = self.scheduler is Scheduler.VOLCANO and self.scheduler_image and self.exporter_image
         if self.volcano_gpus and not has_builds:
             raise InputError(

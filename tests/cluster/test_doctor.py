@@ -133,9 +133,9 @@ def test_hosts_with_more_numa_nodes_than_the_kubelet_accepts(product, zones, sta
 
 
 @pytest.mark.parametrize(("kubelet", "suspected"), [("v1.32.4", True), ("v1.33.0", False), ("", False)])
-def test_an_old_kubelet_without_a_topology_points_to_the_permission(kubelet, suspected):
+def test_an_old_kubelet_without_a_topology_points_to_its_file(kubelet, suspected):
     found = findings_for(node(info={"kubeletVersion": kubelet}))["topology-objects"]
-    assert ("nodes/proxy" in found.remedy) == suspected
+    assert ("--kubelet-config" in found.remedy) == suspected
 
 
 def test_gpus_that_volcano_ignores():

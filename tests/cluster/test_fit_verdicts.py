@@ -254,3 +254,18 @@ def test_the_largest_fit_runs_and_one_gpu_more_does_not(policy, free_gpus, free_
     assert judge(single_container(largest), target, Scheduler.NUMA).verdict.runs
     larger = single_container({**largest, GPU: largest[GPU] + 1000})
     assert judge(larger, target, Scheduler.NUMA).verdict in (Verdict.WAITS, Verdict.NEVER, Verdict.REFUSED)
+
+
+@pytest.mark.parametrize("policy", ["single-numa-node", "restricted", "best-effort", "none"])
+@pytest.mark.parametrize("cpu_entry", [[], [{"name": "cpu", "capacity": "0", "allocatable": "0", "available": "0"}]])
+def test_a_superchips_gpu_memory_is_not_the_pods_memory(fit, policy, cpu_entry):
+    topology = nrt(policy=policy)
+    memory = {"name": "memory", "capacity": "600Gi", "allocatable": "600Gi", "available": "600Gi"}
+    topology["zones"] += [{"name": f"node-{n}", "type": "Node", "resources": [memory, *cpu_entry]} for n in (2, 10)]
+    for wanted in ("16Gi", "550Gi", "1100Gi"):
+        asked = pod(container(cpu="500m", memory=wanted))
+        [expected] = fit(asked, node(), nrt(policy=policy)).json["nodes"]
+        report = fit(asked, node(memory="2200Gi"), topology).json
+        [found] = report["nodes"]
+        assert (found["verdict"], found["largest_fit"]) == (expected["verdict"], expected["largest_fit"])
+        assert "zones without CPUs" in report["warnings"][-1]

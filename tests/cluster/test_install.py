@@ -9,11 +9,13 @@ import sys
 
 import pytest
 
+from nemo_numa._cli import cluster_options
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, NRT
+from nemo_numa._cluster.setup import manifests
 from tests.cluster.support.control_plane import BIN, CONTEXT, SECRET, eventually
 from tests.cluster.support.installation import CHART_FLAGS, CHARTS, install, try_install
-from tests.cluster.support.objects import node, runtime
+from tests.cluster.support.objects import container, node, nrt, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line
 from tests.support.in_process import cluster_command
 
@@ -103,7 +105,7 @@ def test_volcano_and_its_exporter(plane):
     assert clone["metadata"]["annotations"] == {names.VOLCANO_POLICY_ANNOTATION: "restricted"}
 
     assert uninstall()["changes"] == []
-    assert any("every Volcano job" in change for change in uninstall("--scheduler", "volcano")["changes"])
+    assert any("with its CRDs" in change for change in uninstall("--scheduler", "volcano")["changes"])
     assert plane.names_of(DAEMON_SET) == plane.names_of(names.CLUSTER_ROLE, labels=names.OWNER_LABEL) == []
 
 
@@ -188,24 +190,71 @@ def test_runtimes_that_cannot_be_cloned(plane):
     assert_one_clear_line(clone("torch"), 2, "not-ours", "torch-numa-scheduler")
 
 
-def test_the_updater_may_read_the_policy_of_a_kubelet_that_lags_behind(plane):
-    def updater_may_use_the_proxy():
-        (account,) = plane.names_of(names.SERVICE_ACCOUNT, HOME)
-        asked = {"verb": "get", "resource": "nodes", "subresource": "proxy", "name": "old"}
-        spec = {"user": f"system:serviceaccount:{HOME}:{account}", "resourceAttributes": asked}
-        review = plane.api.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-        return review["status"]["allowed"]
+def test_the_updater_reads_the_file_of_a_kubelet_that_lags_behind_and_gets_no_permission(plane):
+    def host_paths():
+        volumes = pod_spec(plane, DAEMON_SET, "numa-topology-updater").get("volumes", ())
+        return [volume["hostPath"]["path"] for volume in volumes]
 
     plane.create(node("new", info={"kubeletVersion": "v1.33.0"}))
     plane.create(node("cpu-only", gpus=0, labels={}, info={"kubeletVersion": "v1.31.0"}))
-    assert install()["warning_codes"] == []
-    assert not updater_may_use_the_proxy()
+    install()
+    assert host_paths() == []
 
+    ours = names.Scheduler.NUMA
     plane.create(node("old", info={"kubeletVersion": "v1.32.9-eks-1"}))
-    assert install()["warning_codes"] == ["proxy-granted"]
-    eventually(updater_may_use_the_proxy)
-    uninstall()
-    assert plane.names_of(names.CLUSTER_ROLE_BINDING, labels=names.OWNER_LABEL) == []
+    plane.create(names.CLUSTER_ROLE.new("numa-topology-kubelet-proxy", labels=ours.labels))
+    assert_one_clear_line(try_install("--yes"), 2, "v1.32.9-eks-1", "--kubelet-config")
+    install("--kubelet-config", "/etc/kubelet.json")
+    assert host_paths() == ["/etc/kubelet.json"]
+    assert plane.names_of(names.CLUSTER_ROLE, labels=ours.selector) == []
+
+
+def test_uninstall_deletes_nobodys_volcano_jobs_or_queues(plane, monkeypatch):
+    def refusal(*flags):
+        result = cluster_command("uninstall", "--scheduler", "volcano", *flags)
+        assert result.returncode == 2 and "(code=in-use)" in result.stderr
+        assert plane.names_of(DEPLOYMENT) and plane.names_of(DAEMON_SET)
+        return result.stderr.splitlines()[-1]
+
+    job = names.Kind("Job", "batch.volcano.sh/v1alpha1", "jobs")
+    queue = names.Kind("Queue", "scheduling.volcano.sh/v1beta1", "queues")
+    install(scheduler="volcano")
+    for kind in (job, queue):
+        plane.await_crd(kind)
+    for name in ("default", "root"):
+        plane.api.create(queue.new(name, labels={}))
+    with monkeypatch.context() as patch:  # The job is submitted while uninstall waits for its answer.
+        patch.setattr(cluster_options, "confirm", lambda *_: plane.api.create(job.new("llama", "default", labels={})))
+        assert "would delete Job default/llama." in refusal()
+    plane.api.create(queue.new("team", labels={}))
+    assert "Job default/llama, Queue team" in refusal("--yes")
+    plane.api.delete(job, "llama", "default")
+    plane.api.delete(queue, "team")
+    assert uninstall("--scheduler", "volcano")["made"]
+
+
+def test_uninstall_strands_no_job(plane):
+    plane.serve(names.TRAIN_JOB)
+    plane.create(runtime(), names.SERVICE_ACCOUNT.new("default", "default", labels={}))
+    install("--runtime", "torch-distributed")
+    plane.await_crd(NRT)
+    plane.create(nrt())
+    for found in (pod(container()), trainjob(runtime_name="torch-distributed-numa-scheduler")):
+        plane.api.create({**found, "metadata": {"name": "train", "namespace": "default"}})
+    assert_one_clear_line(cluster_command("uninstall", "--yes"), 2, "TrainJob default/train, Pod default/train")
+    plane.api.delete(names.TRAIN_JOB, "train", "default")
+    plane.set_status(names.POD, "train", "default", phase="Succeeded")
+    assert uninstall()["made"]
+
+
+def test_an_installation_that_cannot_work_is_refused_before_any_change(plane):
+    with_gangs = runtime()
+    with_gangs["spec"]["podGroupPolicy"] = {"volcano": {}}
+    plane.create(with_gangs, NAMESPACE.new("strict", labels={manifests.POD_SECURITY_LABEL: "baseline"}))
+    assert_one_clear_line(try_install("--yes", "--namespace", "strict"), 2, "pod-security", "--namespace")
+    assert_one_clear_line(try_install("--yes", "--runtime", "torch-distributed"), 2, "gang-ignored", "volcano")
+    assert plane.names_of(DEPLOYMENT) == []
+    assert try_install("--dry-run", "--runtime", "torch-distributed", scheduler="volcano").returncode == 0
 
 
 def test_helm_does_not_see_the_working_directory_but_relative_paths_hold(plane, tmp_path, monkeypatch):

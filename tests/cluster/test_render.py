@@ -9,7 +9,7 @@ import yaml
 
 from nemo_numa._cluster import names
 from tests.cluster.support.control_plane import BIN
-from tests.cluster.support.installation import CHART_FLAGS, mark_ready
+from tests.cluster.support.installation import CHART_FLAGS, CHARTS, mark_ready
 from tests.support.cli import assert_one_clear_line, nemo_numa
 from tests.support.in_process import cluster_command
 from tests.support.paths import require_program
@@ -156,7 +156,9 @@ def test_the_scheduler_matches_the_cluster(render, flags, version):
 )
 def test_volcano_with_its_gpu_builds(render, tmp_path, image, registry, controller):
     images = ("--scheduler-image", image, "--exporter-image", "example.com/numatopo:gpu")
-    values = render("--scheduler", "volcano", "--volcano-gpus", *images)[0]["volcano.values.yaml"]
+    flags = ("--scheduler", "volcano", "--volcano-gpus", *images)
+    assert_one_clear_line(cluster_command("render", tmp_path / "out", *flags), 2, "crd-drops-gpus", "--scheduler-chart")
+    values = render(*flags, "--scheduler-chart", CHARTS / "volcano")[0]["volcano.values.yaml"]
     basic = values["basic"]
     assert (basic["scheduler_image_name"], basic["scheduler_image_tag_version"]) == ("team/vc-scheduler", "gpu")
     assert (basic.get("image_registry"), basic.get("controller_image_name")) == (registry, controller)
@@ -212,6 +214,8 @@ def test_a_write_that_fails_leaves_the_old_files_whole(render, tmp_path):
         ("--scheduler-image", "no-tag"),
         ("--scheduler-chart", "missing"),
         ("--volcano-gpus",),
+        ("--kubelet-config", "a: b"),
+        ("--kubernetes-version", "1.32.4-gke.1"),
         ("--chart-version", "--wait"),
         ("--kubernetes-version", "1.29"),
         ("--kubernetes-version", "1.36"),
@@ -223,18 +227,18 @@ def test_a_bad_option_writes_nothing(tmp_path, flags):
 
 
 @pytest.mark.parametrize(
-    ("flags", "granted"),
+    ("flags", "is_old"),
     [
         *((["--kubernetes-version", f"1.{minor}"], minor < 33) for minor in range(30, 36)),
         (["--chart-version", "0.31.8"], True),
         ([], False),
     ],
 )
-def test_only_old_kubelets_make_the_updater_need_the_proxy(render, flags, granted):
-    files, report = render(*flags)
-    assert ("topology-updater-rbac.yaml" in files) == granted
-    assert ("kubectl apply -f topology-updater-rbac.yaml" in report["commands"]) == granted
-    assert ("proxy-granted" in report["warning_codes"]) == granted
+def test_only_old_kubelets_make_the_updater_read_their_file(render, flags, is_old):
+    files, _ = render(*flags)
+    path = files["numa-topology.values.yaml"]["topologyUpdater"].get("kubeletConfigPath")
+    assert path == ("/var/lib/kubelet/config.yaml" if is_old else None)
+    assert "nodes/proxy" not in str(files)
 
 
 def test_the_limit_on_numa_nodes_is_named_with_its_cost(render):

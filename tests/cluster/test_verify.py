@@ -13,6 +13,7 @@ from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import results
 from nemo_numa._cluster.verify.command import probe_command
 from nemo_numa._cluster.verify.evidence import Evidence
+from nemo_numa._cluster.verify.workspace import workspace
 from nemo_numa._submit.archive import zip_as_argument
 from tests.cluster.support.control_plane import eventually
 from tests.cluster.support.gpu_node import container_state
@@ -33,7 +34,7 @@ def verify(plane, tmp_path):
     def verify(expected, *flags):
         result = cluster_command("verify", "--yes", "--json", "--timeout", 200, "--out", tmp_path / "out", *flags)
         assert " ".join(result.checks[step]["status"] for step in STEPS) == expected, result.stderr
-        assert result.returncode == int("FAIL" in expected)
+        assert result.returncode == int(expected != "PASS PASS PASS PASS") == int(not result.json["ok"])
         assert live_workspaces(plane) == []
         return result.checks
 
@@ -82,6 +83,12 @@ def test_a_busy_node_is_skipped_and_an_image_that_wont_start_fails(cluster, veri
     assert "node-0=1 node-1=1" in checks["aligned-job"]["detail"]
 
 
+def test_a_run_that_skipped_its_jobs_has_not_passed(cluster, verify, tmp_path):
+    cluster(nrt(free_gpus=(1, 1)))
+    verify("PASS SKIP SKIP SKIP")
+    assert "Kubernetes: INCOMPLETE" in (tmp_path / "out" / "summary.md").read_text()
+
+
 def test_the_time_limit(cluster, verify):
     cluster(nrt()).forced_status["probe"] = {}
     assert "still Pending" in verify("FAIL FAIL FAIL SKIP", "--timeout", 5)["probe"]["detail"]
@@ -118,13 +125,16 @@ def test_without_a_scheduler_the_pods_are_skipped(plane, tmp_path):
     assert {result.checks[step]["status"] for step in STEPS} == {"SKIP"}
 
 
-def test_cleanup_deletes_only_what_verify_made(plane):
-    plane.create(NAMESPACE.new("nemo-numa-verify-old", labels={names.OWNER_LABEL: "verify"}))
+def test_cleanup_deletes_only_what_a_finished_verify_made(plane):
+    expired = NAMESPACE.new("nemo-numa-verify-old", labels={names.OWNER_LABEL: "verify"})
+    expired["metadata"]["annotations"] = {"nemo-numa/lifetime-seconds": "0"}
+    plane.create(expired)
     plane.create(NAMESPACE.new("nemo-numa-verify-theirs", labels={}))
-    assert cluster_command("verify", "--cleanup", "--yes", "--json").json["changes"] == [
-        "delete Namespace nemo-numa-verify-old"
-    ]
-    assert live_workspaces(plane) == []
+    with workspace(plane.api, "nemo-numa-verify-running", timeout=1):
+        report = cluster_command("verify", "--cleanup", "--yes", "--json").json
+        assert live_workspaces(plane) == ["nemo-numa-verify-running"]
+    assert report["changes"] == ["delete Namespace nemo-numa-verify-old"]
+    assert report["warning_codes"] == ["namespace-kept"]
 
 
 TOPOLOGY = read_node_resource_topology(as_object(nrt(), "test"))
@@ -154,7 +164,7 @@ def test_a_map_that_contradicts_the_topology_object_fails():
 
 def test_outside_text_stays_text_in_the_summary(tmp_path):
     finding = Finding("probe", Status.FAIL, "a|b\n# <img> [x](y)")
-    Evidence(tmp_path).summarize({"Context": "`*c*`"}, [finding], finished=True)
+    Evidence(tmp_path).summarize({"Context": "`*c*`"}, [finding], "FAIL")
     summary = (tmp_path / "summary.md").read_text()
     assert "- Context: \\`\\*c\\*\\`\n" in summary
     assert "| probe | FAIL | a\\|b\\\\n\\# \\<img\\> \\[x\\](y) |  |\n" in summary

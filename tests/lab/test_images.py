@@ -82,21 +82,33 @@ def images(sandbox, *flags):
     return sandbox.cluster("images", "--builder", "buildah", "--registry", REGISTRY, *flags)
 
 
+def corrected_exporter(folder):
+    write(folder / "corrected", {"pkg/numatopo/framework.go": "", GPU_SOURCE: CORRECTED})
+    return "--exporter", "corrected"
+
+
 def file_in(sandbox, image, path):
     container = sandbox.output("buildah", "from", "--quiet", image).strip()
     return sandbox.output("cat", sandbox.output("buildah", "mount", container).strip() + path)
 
 
 def test_the_pull_requests_and_then_a_corrected_exporter(workstation, tmp_path):
-    first = images(workstation, "--json")
-    result = json_of(first)
+    refused = images(workstation)
+    assert_error(refused, "exporter-faulty", "Volcano will ignore them", "as a map", "by UUID")
+    assert "... building" not in refused.stderr
+    write(tmp_path / "volcano-source" / "resource-exporter", {GPU_SOURCE: CORRECTED})
+    assert_error(images(workstation), "bad-source", "--exporter")  # The corrections are neither lost nor passed off.
+
+    workstation.serve(5000, "docker-registry", "serve", "registry.yaml")
+    example = shlex.split(examples("kubernetes-lab.md", "sh")[-1].replace("example.com/me", REGISTRY))
+    result = json_of(workstation.run(*example, "--builder", "buildah", "--json"))
     assert [key for key in result if f"`{key}`" not in PAGE and not key.startswith(("schema", "warning"))] == []
-    assert result["warning_codes"] == ["exporter-faulty"] * 3
-    assert "Volcano will ignore them" in result["warnings"][0]
-    assert first.stderr.index("exporter-faulty") < first.stderr.index("... building")
+    assert result["pushed"]
+    workstation.output("buildah", "rm", "--all")
+    workstation.output("buildah", "rmi", "--all", "--force")  # So that they must come from the registry.
     assert file_in(workstation, result["images"]["scheduler"], "/vc-scheduler") == "proposed"
     binary = file_in(workstation, result["images"]["exporter"], "/numatopo")
-    assert binary.startswith("cgo=0 build -mod=mod") and binary.endswith(FAULTY)
+    assert binary.startswith("cgo=0 build -mod=mod") and binary.endswith(CORRECTED)
 
     # The printed options are install's, and every image that they make the chart pull was built.
     rendered = cluster_command("render", tmp_path / "rendered", *shlex.split(result["command"])[3:])
@@ -108,37 +120,30 @@ def test_the_pull_requests_and_then_a_corrected_exporter(workstation, tmp_path):
         assert f"me/vc-{part}\n" in values
     assert result["images"]["exporter"] in (tmp_path / "rendered" / "resource-exporter.yaml").read_text()
 
-    write(tmp_path / "volcano-source" / "resource-exporter", {GPU_SOURCE: CORRECTED})
-    assert_error(images(workstation), "bad-source", "--exporter")  # The corrections are neither lost nor passed off.
-    workstation.serve(5000, "docker-registry", "serve", "registry.yaml")
-    example = shlex.split(examples("kubernetes-lab.md", "sh")[-1].replace("example.com/me", REGISTRY))
-    corrected = json_of(workstation.run(*example, "--builder", "buildah", "--json"))
-    assert (corrected["warnings"], corrected["pushed"]) == ([], True)
-    assert corrected["images"]["exporter"] != result["images"]["exporter"]
-    workstation.output("buildah", "rm", "--all")
-    workstation.output("buildah", "rmi", "--all", "--force")  # So that they must come from the registry.
-    assert file_in(workstation, corrected["images"]["exporter"], "/numatopo").endswith(CORRECTED)
-    assert file_in(workstation, corrected["images"]["webhook-manager"], "/vc-webhook-manager") == "proposed"
-
 
 def test_a_ref_of_a_local_checkout_leaves_the_checkout_alone(workstation, tmp_path):
     checkout = tmp_path / "upstream" / "volcano.git"
     write(checkout, {"version": "unsaved"})
-    result = images(workstation, "--volcano", "upstream/volcano.git", "--volcano-ref", "main", "--exporter-ref", "main")
+    result = images(
+        workstation, "--volcano", "upstream/volcano.git", "--volcano-ref", "main", *corrected_exporter(tmp_path)
+    )
     assert result.returncode == 0, result.stderr
     scheduler = result.stdout.partition("--scheduler-image ")[2].split()[0]
     assert file_in(workstation, scheduler, "/vc-scheduler") == "released"
     assert (checkout / "version").read_text() == "unsaved"
-    assert "may publish no GPUs" in result.stderr.splitlines()[-1]
 
 
 def test_sources_that_will_not_do(workstation, tmp_path):
     assert_error(images(workstation, "--exporter-ref", "absent"), "bad-source", "--exporter-ref")
-    assert_error(images(workstation, "--volcano", "upstream/resource-exporter.git"), "bad-source", "is not volcano")
+    assert_error(images(workstation, "--exporter-ref", "main"), "exporter-faulty", "would publish no GPUs")
+    exporter = corrected_exporter(tmp_path)
+    assert_error(
+        images(workstation, *exporter, "--volcano", "upstream/resource-exporter.git"), "bad-source", "is not volcano"
+    )
     write(
         tmp_path / "upstream" / "volcano.git",
         {"installer/dockerfile/scheduler/Dockerfile": "FROM alpine:3\nRUN exit 1"},
     )
-    failed = images(workstation, "--volcano", "upstream/volcano.git", "--push")
+    failed = images(workstation, *exporter, "--volcano", "upstream/volcano.git", "--push")
     assert_error(failed, "builder-failed", "could not build", "vc-scheduler")
     assert failed.stdout == ""

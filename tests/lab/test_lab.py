@@ -15,6 +15,7 @@ from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow
 
+CHEAP = ("--gpu-type", "t4")
 FOLDER = ".local/state/nemo-numa/labs/nemo-numa-lab"
 VM = "projects/my-project/zones/us-central1-a/instances/nemo-numa-lab"
 PAGE = (ROOT / "docs" / "kubernetes-lab.md").read_text()
@@ -52,7 +53,7 @@ def test_a_default_lab_from_nothing_through_a_reboot_and_a_failure_to_its_deleti
     host.has_gpus_on(-1, -1, -1, -1)
     host.write("nouveau")
     host.write("fail", "kubeadm init")
-    first = laptop.cluster("lab", "create", stdin="y\n")
+    first = laptop.cluster("lab", "create", *CHEAP, stdin="y\n")
     assert_error(first, "setup-failed", "repeat the command")
     said = ["up to $2.94 an hour, $5.88 in all", "August 2026", "Go ahead?", "numa-hidden", "install driver", "refuses"]
     positions = [first.stderr.index(words) for words in said]
@@ -124,7 +125,7 @@ def test_a_lack_of_quota_is_found_before_the_question(laptop, cloud):
     with cloud.edit() as state:
         state["quotas"]["GPUS_ALL_REGIONS"] = {"limit": 0, "usage": 0}
         state["quotas"]["PREEMPTIBLE_CPUS"] = {"limit": 40, "usage": 16}  # Once granted, it replaces CPUS.
-    result = laptop.cluster("lab", "create", "--project", "my-project")
+    result = laptop.cluster("lab", "create", *CHEAP, "--project", "my-project")
     assert_error(result, "no-quota", "GPUS_ALL_REGIONS has 0 free of the 4", "PREEMPTIBLE_CPUS has 24 free of the 32")
     assert "Go ahead" not in result.stderr
     assert cloud.actions == []
@@ -141,7 +142,9 @@ def test_a_g2_machine_needs_no_cpu_quota_and_nothing_is_made_without_a_yes(lapto
 def test_a_zone_that_is_sold_out(laptop, cloud):
     with cloud.edit() as state:
         state["sold_out"] = True
-    assert_error(laptop.cluster("lab", "create", "--project", "my-project", "-y"), "gcloud-failed", "another --zone")
+    assert_error(
+        laptop.cluster("lab", "create", *CHEAP, "--project", "my-project", "-y"), "gcloud-failed", "another --zone"
+    )
     assert json.loads((laptop.home / FOLDER / "lab.json").read_text())["requested_at"] is None  # No VM can follow.
 
 
@@ -192,12 +195,12 @@ def test_another_vm_of_the_same_name_is_left_alone(laptop, cloud, old_lab):
         state["vms"][VM]["labels"] = {"nemo-numa-lab": "a-colleague"}
     assert json_of(laptop.cluster("lab", "status", "--json"))["state"] == "GONE"
     assert not json_of(laptop.cluster("lab", "delete", "--yes", "--json"))["deleted"]
-    assert_error(laptop.cluster("lab", "create", "--project", "my-project", "--yes"), "lab-exists", "--name")
+    assert_error(laptop.cluster("lab", "create", *CHEAP, "--project", "my-project", "--yes"), "lab-exists", "--name")
     assert cloud.actions == []
 
 
 def test_a_create_that_waited_at_its_question_keeps_the_record_of_a_lab_made_meanwhile(laptop, cloud, request):
-    say_yes = laptop.cluster_at_prompt("lab", "create", "--project", "my-project", "--zone", "europe-west4-b")
+    say_yes = laptop.cluster_at_prompt("lab", "create", *CHEAP, "--project", "my-project", "--zone", "europe-west4-b")
     request.getfixturevalue("old_lab")
     assert_error(say_yes(), "lab-changed", "lab status")
     assert cloud.actions == []
@@ -221,12 +224,12 @@ def test_a_vm_that_is_replaced_during_the_question_is_left_alone(laptop, cloud, 
 def test_a_vm_that_appears_after_an_interrupted_create_is_not_forgotten(laptop, cloud):
     with cloud.edit() as state:
         state["slow_to_list"] = True
-    create = "python -m nemo_numa cluster lab create --project my-project --yes"
+    create = "python -m nemo_numa cluster lab create --gpu-type t4 --project my-project --yes"
     laptop.output("bash", "-c", f"{create} & until grep -qs unlisted cloud.json; do sleep 0.1; done; kill $!; wait")
 
     assert json_of(laptop.cluster("lab", "status", "--json"))["state"] == "REQUESTED"
     assert_error(laptop.cluster("lab", "delete", "--yes"), "lab-pending", "may still appear")
-    elsewhere = laptop.cluster("lab", "create", "--project", "my-project", "--zone", "europe-west4-b", "--yes")
+    elsewhere = laptop.cluster("lab", "create", *CHEAP, "--project", "my-project", "--zone", "europe-west4-b", "--yes")
     assert_error(elsewhere, "lab-pending", "us-central1-a")
     with cloud.edit() as state:
         state["vms"] = state.pop("unlisted")

@@ -20,6 +20,7 @@ def bare_machine(tmp_path, monkeypatch):
         ("lab create --zone US_Central", "invalid-option", "--zone"),
         ("lab create --machine-type=--help", "invalid-option", "--machine-type"),
         ("lab create --project p --gpu-type v100", "invalid-option", "a100"),
+        ("lab create --project p --yes", "invalid-option", "--gpu-type a100"),
         ("lab create --hours 0", "invalid-option", "--hours"),
         ("lab create --hours nan", "invalid-option", "--hours"),
         ("lab status", "no-lab", "lab create"),

@@ -32,7 +32,7 @@ GPU_TYPES = {
     "a100": GpuType("nvidia-tesla-a100", "NVIDIA_A100_GPUS", "a2-highgpu-8g", 2.934),
     "a100-80gb": GpuType("nvidia-a100-80gb", "NVIDIA_A100_80GB_GPUS", "a2-ultragpu-8g", 3.97),
 }
-T4 = GPU_TYPES["t4"]  # The default, and the only one here that is attached to a machine rather than part of it.
+T4 = GPU_TYPES["t4"]  # The only one here that is attached to a machine rather than part of it.
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,13 @@ def gpu_type_named(name: str) -> GpuType:
 
 
 def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | None) -> Machine:
-    """The machine for --machine-type and --gpu-type. Either flag may be missing, and the two must agree."""
+    """The machine for --machine-type and --gpu-type. One flag is enough, and the two must agree."""
     wanted = gpu_type_named(gpu_type) if gpu_type else None
-    name = machine_type or (wanted or T4).default_machine
+    name = machine_type or (wanted and wanted.default_machine)
+    if not name:
+        # Neither would be a safe default: the cheap machine proves nothing, and the other costs ten times as much.
+        cause = "a new lab needs --gpu-type or --machine-type"
+        raise InputError("invalid-option", cause, "add --gpu-type a100; t4 is cheaper, but hides its GPUs' NUMA nodes")
     described = compute.machine_type(name)
     if described.get("accelerators"):
         built_in = described["accelerators"][0]

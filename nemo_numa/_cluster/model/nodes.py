@@ -133,6 +133,10 @@ def _keeps_pods_away(taint: Taint) -> bool:
 def _read_node(found: Manifest, topology: Topology | None) -> Node:
     node = found.read(_NodeObject)
     allocatable = node.status.allocatable or node.status.capacity
+    if topology:  # The Node counts the memory of every zone.
+        allocatable = {
+            name: max(amount - topology.memory_left_out.get(name, 0), 0) for name, amount in allocatable.items()
+        }
     taints = tuple(filter(_keeps_pods_away, node.spec.taints))
     return Node(
         found.name,

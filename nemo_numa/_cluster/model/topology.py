@@ -7,7 +7,7 @@ writes the object. Both kinds are read into one `Topology`.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from pydantic import Field, PlainValidator
 
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Quantity, Text, as_text
-from nemo_numa._cluster.model.quantity import ONE, Amounts, total, whole
+from nemo_numa._cluster.model.quantity import ONE, Amounts, is_memory, total, whole
 from nemo_numa._cluster.names import Policy
 from nemo_numa._common.validation import EMPTY, Expected, Many, invalid_object
 from nemo_numa._rank.idsets import parse_list
@@ -33,6 +33,7 @@ _OLD_POLICIES = {  # Older exporters give the policy and the scope as one word.
 }
 _POLICIES = {policy.value: policy for policy in Policy}
 _NO_POLICY = "the topology object states no known kubelet policy, so the scheduler assumes the policy none"
+_MEMORY_WITHOUT_CPUS = "the memory of zones without CPUs is left out, since on a Grace superchip it is the GPUs' own"
 _MISNAMED_GPUS = (
     f"the Numatopology has gpuDetail but no {NVIDIA.resource} in numares (resource-exporter#12 calls it gpu), "
     "and Volcano ignores such GPUs"
@@ -65,6 +66,7 @@ class Topology:
     static_cpus: bool  # Whether the kubelet hands out exclusive CPUs.
     oddities: tuple[str, ...] = ()  # Flaws in the object that the scheduler silently ignores.
     why_no_gpus: str = ""  # Set if the object itself shows why the scheduler sees no GPUs.
+    memory_left_out: Amounts = field(default_factory=dict)  # The allocatable memory of the zones without CPUs.
 
     @cached_property
     def allocatable(self) -> Amounts:
@@ -140,6 +142,13 @@ def _zone(zone_id: int, resources: tuple[_ZoneResource, ...]) -> Zone:
     return zone
 
 
+def _has_no_cpus(zone: _ZoneObject) -> bool:
+    """An exporter that states no capacities shows 0 CPUs for a zone that is merely full."""
+    cpu = next((resource for resource in zone.resources if resource.name == "cpu"), None)
+    states_capacities = any(resource.capacity for resource in zone.resources)
+    return cpu is None or (states_capacities and not (cpu.capacity or cpu.allocatable or cpu.available))
+
+
 def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, str]:
     policy, scope = None, "container"
     if published.topology_policies and published.topology_policies[0] in _OLD_POLICIES:
@@ -155,18 +164,30 @@ def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, 
 def read_node_resource_topology(found: Manifest) -> Topology:
     published = found.read(_NodeResourceTopology)
     zones = {}
+    memory_left_out: Amounts = {}
+    lists_cpus = not all(map(_has_no_cpus, published.zones))
     for index, zone in enumerate(published.zones):
         zone_id = _zone_id(zone.name, zone.type)
         if zone_id in zones:
             raise invalid_object(found.place, f"zones[{index}].name repeats the zone {zone.name}")
-        if zone_id is not None:
-            zones[zone_id] = _zone(zone_id, zone.resources)
+        if zone_id is None:
+            continue
+        resources = zone.resources
+        if lists_cpus and _has_no_cpus(zone):
+            memory = tuple(resource for resource in resources if is_memory(resource.name))
+            memory_left_out = total(memory_left_out, _zone(zone_id, memory).allocatable)
+            resources = tuple(resource for resource in resources if not is_memory(resource.name))
+        zones[zone_id] = _zone(zone_id, resources)
     policy, scope = _policy_and_scope(published)
     static_cpus = any(zone.allocatable.get("cpu") for zone in zones.values())
     oddities = [] if policy else [_NO_POLICY]
     if len(zones) < len(published.zones):
         oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
-    return Topology(policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities))
+    if any(memory_left_out.values()):
+        oddities.append(_MEMORY_WITHOUT_CPUS)
+    return Topology(
+        policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities), memory_left_out=memory_left_out
+    )
 
 
 def _id_list(value: object) -> frozenset[int]:

@@ -5,6 +5,8 @@ Its exporter is the topology updater of Node Feature Discovery (NFD).
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nemo_numa._cluster.admission import topology_match
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
@@ -12,18 +14,16 @@ from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release, custom_c
 from nemo_numa._cluster.model.nodes import Node
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy, Scheduler, minor_of
-from nemo_numa._cluster.schedulers.permissions import grant
-from nemo_numa._cluster.schedulers.profile import ANY_TAINT, ExporterParts, Profile
+from nemo_numa._cluster.schedulers.profile import ANY_TAINT, Profile
 from nemo_numa._cluster.settings import Settings
-from nemo_numa._rank.errors import InputError, Notice
+from nemo_numa._rank.errors import InputError
 
 _NAME = Scheduler.NUMA.value
 _PLUGIN = "NodeResourceTopologyMatch"
 _CHART = Chart("scheduler-plugins", repository="https://scheduler-plugins.sigs.k8s.io")
 _NFD_RELEASE = "numa-topology"
 _NFD_CHART = Chart("oci://registry.k8s.io/nfd/charts/node-feature-discovery", "0.19.0")
-_NFD_ACCOUNT = f"{_NFD_RELEASE}-node-feature-discovery-topology-updater"  # As the chart names it.
-_PROXY_GRANT = f"{_NFD_RELEASE}-kubelet-proxy"
+_KUBEADM_CONFIG = "/var/lib/kubelet/config.yaml"
 # scheduler-plugins 0.N is kube-scheduler 1.N with more plugins.
 _VERSIONS = {30: "0.30.12", 31: "0.31.8", 32: "0.32.7", 33: "0.33.5", 34: "0.34.7"}
 NEWEST_KUBERNETES = f"1.{max(_VERSIONS)}"
@@ -36,11 +36,9 @@ class NumaScheduler(Profile):
     default_namespace = "numa-scheduler"
     release_names = (_NFD_RELEASE, _NAME)
     exporter_release = _NFD_RELEASE
-    exporter_file = "topology-updater-rbac.yaml"
     follows_kubernetes_version = True
     kubelet_scope = "pod"
     runtime_suffix = "-numa-scheduler"
-    lost_with_crds = "all topology objects"
 
     deployment_selector = "component=scheduler"
     deployment_name = _NAME
@@ -61,18 +59,19 @@ class NumaScheduler(Profile):
             Release(_NAME, chart, _scheduler_values(settings)),
         ]
 
-    def exporter_parts(self, settings: Settings, kubelet_minor: int | None) -> ExporterParts:
-        if not _needs_proxy(kubelet_minor):
-            return ExporterParts()
-        rule = {"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]}
-        cause = "the topology updater gets nodes/proxy, as kubelets before 1.33 demand; that allows exec in any pod"
-        remedy = f"once all kubelets are newer, delete the ClusterRoleBinding {_PROXY_GRANT}"
-        manifests = grant(_PROXY_GRANT, rule, _NFD_ACCOUNT, settings)
-        return ExporterParts(manifests, [Notice("proxy-granted", cause, remedy)])
+    def for_kubelets(self, settings: Settings, versions: list[str]) -> Settings:
+        old = [version for version in versions if _must_read_file(minor_of(version))]
+        if settings.kubelet_config or not old:
+            return settings
+        # A suffix, as in v1.32.9-eks-1 or v1.32.9+k3s1, marks a distribution with a layout of its own.
+        if vendors := [version for version in old if "-" in version or "+" in version]:
+            cause = f"the topology updater must read the configuration file of kubelet {vendors[0]}"
+            raise InputError("invalid-option", cause, "add --kubelet-config, with the path in the kubelet's --config")
+        return replace(settings, kubelet_config=_KUBEADM_CONFIG)
 
     def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
-        if _needs_proxy(kubelet_minor):
-            return "before kubelet 1.33 the updater needs nodes/proxy, which cluster install and render grant"
+        if _must_read_file(kubelet_minor):
+            return f"before kubelet 1.33 the updater reads --kubelet-config, which is {_KUBEADM_CONFIG} by default"
         return None
 
     def rejection(self, workload: Workload, node: Node) -> Rejection | None:
@@ -82,10 +81,10 @@ class NumaScheduler(Profile):
         return {node.name: topology_match.score(workload, node, strategy) for node in candidates}
 
 
-def _needs_proxy(kubelet_minor: int | None) -> bool:
-    """Whether the updater needs the permission nodes/proxy to read the kubelet's policy.
+def _must_read_file(kubelet_minor: int | None) -> bool:
+    """Whether the updater has to take the kubelet's policy from the kubelet's file, rather than ask for it.
 
-    NFD's chart grants the narrower nodes/configz, which kubelets before 1.33 ignore.
+    Kubelets before 1.33 answer only a caller with the permission nodes/proxy, which also allows exec in any pod.
     """
     return kubelet_minor is not None and kubelet_minor < 33
 
@@ -107,19 +106,22 @@ def _nfd_values(settings: Settings, create_crd: bool) -> Object:
     values: Object = {}
     if image := settings.exporter_image:
         values["image"] = {"repository": f"{image.registry}/{image.repository}", "tag": image.tag}
+    updater = {
+        "enable": True,
+        "createCRDs": create_crd,
+        "updateInterval": "15s",
+        "nodeSelector": settings.gpu_selector,
+        "tolerations": ANY_TAINT,
+    }
+    if settings.kubelet_config:
+        updater["kubeletConfigPath"] = settings.kubelet_config
     return values | {
         # Node labelling stays with whoever does it already, usually the GPU Operator's own NFD.
         "master": {"enable": False},
         "worker": {"enable": False},
         "gc": {"enable": False},
         "postDeleteCleanup": False,  # The clean-up would remove the other NFD's labels from the nodes.
-        "topologyUpdater": {
-            "enable": True,
-            "createCRDs": create_crd,
-            "updateInterval": "15s",
-            "nodeSelector": settings.gpu_selector,
-            "tolerations": ANY_TAINT,
-        },
+        "topologyUpdater": updater,
     }
 
 

@@ -34,11 +34,10 @@ class Profile(ABC):
     default_namespace: str
     release_names: tuple[str, ...]
     exporter_release: str | None = None  # The Helm release that holds the exporter, if a chart has one.
-    exporter_file: str  # The file in which `render` saves the exporter's parts.
     follows_kubernetes_version = False  # Whether the scheduler's minor version must match the cluster's.
     kubelet_scope: str  # The topologyManagerScope under which the kubelet and the scheduler agree.
     runtime_suffix: str  # What a cloned training runtime's name ends in.
-    lost_with_crds: str  # What is deleted along with the scheduler's CRDs, for `uninstall`'s question.
+    built_in_objects: tuple[str, ...] = ()  # What the scheduler makes for itself when it starts.
 
     # How the scheduler is recognised, whoever installed it.
     deployment_selector: str
@@ -60,9 +59,12 @@ class Profile(ABC):
     ) -> list[Release]:
         """The Helm releases, in the order in which they must be installed."""
 
-    @abstractmethod
-    def exporter_parts(self, settings: Settings, kubelet_minor: int | None) -> ExporterParts:
-        """`kubelet_minor` is the version of the oldest kubelet that the exporter may meet."""
+    def for_kubelets(self, settings: Settings, versions: list[str]) -> Settings:
+        """The settings under which the exporter works with kubelets of these versions."""
+        return settings
+
+    def exporter_parts(self, settings: Settings) -> ExporterParts:
+        return ExporterParts()
 
     def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
         """A hint for the user, if a kubelet of this version is known to keep the exporter from publishing."""

@@ -12,7 +12,6 @@ from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release
 from nemo_numa._cluster.model.nodes import Node
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy, Scheduler
-from nemo_numa._cluster.schedulers.permissions import grant
 from nemo_numa._cluster.schedulers.profile import ANY_TAINT, ExporterParts, Profile
 from nemo_numa._cluster.settings import Image, Settings
 from nemo_numa._cluster.yaml_text import to_yaml
@@ -37,10 +36,9 @@ class Volcano(Profile):
 
     default_namespace = "volcano-system"
     release_names = (_NAME,)
-    exporter_file = "resource-exporter.yaml"
     kubelet_scope = "container"  # Volcano checks container by container, whatever the kubelet does.
     runtime_suffix = "-numa-volcano"
-    lost_with_crds = "every Volcano job, queue and pod group"
+    built_in_objects = ("Queue default", "Queue root")
 
     deployment_selector = "app=volcano-scheduler"
     exporter_pod_label = ("name", "resource-topology")
@@ -63,17 +61,23 @@ class Volcano(Profile):
         self, settings: Settings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
     ) -> list[Release]:
         chart = choice.scheduler_chart(_CHART, lambda: _CHART.version)
-        if choice.nfd:
-            raise InputError("invalid-option", "Volcano does not use NFD", "leave out --nfd-chart")
+        if choice.nfd or settings.kubelet_config:
+            raise InputError("invalid-option", "Volcano does not use NFD", "leave out --nfd-chart and --kubelet-config")
+        if settings.volcano_gpus and not choice.scheduler:
+            cause = "the released chart's CRD drops gpuDetail, so --volcano-gpus would align no GPU"
+            remedy = "give --scheduler-chart the chart in the checkout that the images were built from"
+            raise InputError("crd-drops-gpus", cause, remedy)
         return [Release(_NAME, chart, _values(settings))]
 
-    def exporter_parts(self, settings: Settings, kubelet_minor: int | None) -> ExporterParts:
+    def exporter_parts(self, settings: Settings) -> ExporterParts:
         labels = Scheduler.VOLCANO.labels
         rule = {
             "apiGroups": [names.NUMATOPOLOGY.group],
             "resources": [names.NUMATOPOLOGY.plural],
             "verbs": ["get", "list", "watch", "create", "update", "patch"],
         }
+        role = {"apiGroup": names.CLUSTER_ROLE.group, "kind": names.CLUSTER_ROLE.name, "name": _EXPORTER}
+        account = {"kind": names.SERVICE_ACCOUNT.name, "name": _EXPORTER, "namespace": settings.namespace}
         pod_labels = dict([self.exporter_pod_label])
         daemons = {
             "selector": {"matchLabels": pod_labels},
@@ -81,7 +85,8 @@ class Volcano(Profile):
         }
         manifests = [
             names.SERVICE_ACCOUNT.new(_EXPORTER, settings.namespace, labels=labels),
-            *grant(_EXPORTER, rule, _EXPORTER, settings),
+            names.CLUSTER_ROLE.new(_EXPORTER, labels=labels, rules=[rule]),
+            names.CLUSTER_ROLE_BINDING.new(_EXPORTER, labels=labels, roleRef=role, subjects=[account]),
             names.DAEMON_SET.new(_EXPORTER, settings.namespace, labels=labels, spec=daemons),
         ]
         return ExporterParts(manifests, [] if settings.exporter_image else [_NOT_PINNED])

@@ -13,6 +13,7 @@ from nemo_numa._rank.errors import Notice
 class Changes:
     steps: list[tuple[str, Callable[[], object]]] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    check_again: Callable[[], None] = lambda: None  # The cluster may change while the user reads the list.
 
     def add(self, description: str, action: Callable[[], object]) -> None:
         self.steps.append((description, action))
@@ -25,6 +26,7 @@ class Changes:
         return [description for description, _ in self.steps]
 
     def make(self, progress: Callable[[str], None]) -> None:
+        self.check_again()
         for description, action in self.steps:
             progress(description)
             action()

@@ -18,6 +18,15 @@ def find_exporters(cluster: Cluster, scheduler: Scheduler) -> list[Object]:
     return exporters
 
 
+def find_foreign_exporter(cluster: Cluster, scheduler: Scheduler, our_releases: set[str]) -> Object | None:
+    """An exporter that somebody else installed, or None."""
+    for found in find_exporters(cluster, scheduler):
+        release, _ = helm_release_of(found)
+        if not scheduler.owns(found) and release not in our_releases:
+            return found
+    return None
+
+
 def find_scheduler(cluster: Cluster, scheduler: Scheduler) -> Object | None:
     profile = PROFILES[scheduler]
     for found in cluster.list(DEPLOYMENT, labels=profile.deployment_selector):

@@ -8,16 +8,26 @@ from nemo_numa._cluster.api import Cluster
 from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.model.nodes import Node, gpu_vendor, read_nodes
-from nemo_numa._cluster.names import CRD, NAMESPACE, NODE, Object, Scheduler, kind_of, oldest_minor
+from nemo_numa._cluster.names import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    CRD,
+    NAMESPACE,
+    NODE,
+    Object,
+    Scheduler,
+    kind_of,
+)
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import Settings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.setup.changes import Changes, label_of
-from nemo_numa._cluster.setup.components import find_exporters, find_scheduler, helm_release_of
+from nemo_numa._cluster.setup.components import find_foreign_exporter, find_scheduler, helm_release_of
 from nemo_numa._cluster.setup.runtime import clone_runtime
 from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError
 
+_STRICT_LEVELS = ("baseline", "restricted")  # Of Pod Security.
 _ADOPT = "keep that installation: cluster render shows the settings that it needs, and --runtime-only clones a runtime"
 
 
@@ -47,15 +57,17 @@ def _our_releases(helm: Helm, settings: Settings) -> set[str]:
     return names
 
 
-def _add_namespace(changes: Changes, cluster: Cluster, settings: Settings) -> None:
+def _add_namespace(changes: Changes, cluster: Cluster, settings: Settings, runs_our_exporter: bool) -> None:
     existing = cluster.get(NAMESPACE, settings.namespace)
     if existing is None:
         changes.add(f"create Namespace {settings.namespace}", partial(cluster.create, manifests.namespace(settings)))
     elif existing["metadata"].get("deletionTimestamp"):
         raise InputError("api-error", f"the namespace {settings.namespace} is being deleted", "wait until it is gone")
-    elif existing["metadata"].get("labels", {}).get(manifests.POD_SECURITY_LABEL, "privileged") != "privileged":
-        cause = f"Pod Security in {settings.namespace} will refuse the exporter's hostPath volumes"
-        changes.warn("pod-security", cause, f"label the namespace {manifests.POD_SECURITY_LABEL}=privileged")
+    elif (
+        runs_our_exporter and existing["metadata"].get("labels", {}).get(manifests.POD_SECURITY_LABEL) in _STRICT_LEVELS
+    ):
+        cause = f"Pod Security in {settings.namespace} would refuse the exporter's hostPath volumes"
+        raise InputError("pod-security", cause, "give --namespace a new name, and install makes a namespace that works")
 
 
 def _selects(selector: dict[str, str], node: Node) -> bool:
@@ -78,15 +90,6 @@ def _check_selectors(changes: Changes, nodes: list[Node], settings: Settings) ->
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 
-def _foreign_exporter(cluster: Cluster, scheduler: Scheduler, our_releases: set[str]) -> Object | None:
-    """An exporter that somebody else installed, or None."""
-    for found in find_exporters(cluster, scheduler):
-        release, _ = helm_release_of(found)
-        if not scheduler.owns(found) and release not in our_releases:
-            return found
-    return None
-
-
 def add_components(changes: Changes, cluster: Cluster, helm: Helm, settings: Settings, choice: ChartChoice) -> None:
     """Plan the namespace, the Helm releases and the exporter's own objects."""
     scheduler = settings.scheduler
@@ -94,38 +97,46 @@ def add_components(changes: Changes, cluster: Cluster, helm: Helm, settings: Set
     version = cluster.version()
     nodes = read_nodes(cluster.list(NODE))
     settings = settings.for_gpus_of(gpu_vendor(nodes))
-    crd = cluster.get(CRD, scheduler.topology_kind.crd)
-    # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
-    create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
-    wanted = profile.releases(settings, choice, version, create_crd=create_crd)
     installed = _our_releases(helm, settings)
     if scheduler.value not in installed and (running := find_scheduler(cluster, scheduler)):
         raise _not_ours(label_of(running), _ADOPT)
 
     # Two exporters would overwrite each other's objects.
-    foreign_exporter = _foreign_exporter(cluster, scheduler, installed)
+    foreign_exporter = find_foreign_exporter(cluster, scheduler, installed)
     if foreign_exporter:
         cause = f"{label_of(foreign_exporter)} publishes the topology already, so no second one is added"
         changes.warn("exporter-exists", cause, "check it with nemo-numa cluster doctor")
-        if profile.exporter_release not in installed:
-            wanted = [release for release in wanted if release.name != profile.exporter_release]
     else:
         _check_selectors(changes, nodes, settings)
-
-    _add_namespace(changes, cluster, settings)
-    for release in wanted:
-        verb = "upgrade" if release.name in installed else "install"
-        action = partial(helm.install, release, settings.namespace, scheduler.selector)
-        changes.add(f"{verb} Helm release {settings.namespace}/{release.name} from {release.chart}", action)
-    if not foreign_exporter:
+    runs_our_exporter = not foreign_exporter or profile.exporter_release in installed
+    if runs_our_exporter:
         kubelets = [node.kubelet_version for node in nodes if _selects(settings.gpu_selector, node)]
-        exporter = profile.exporter_parts(settings, oldest_minor([version, *kubelets]))
+        settings = profile.for_kubelets(settings, [*kubelets, version])
+
+    _add_namespace(changes, cluster, settings, runs_our_exporter)
+    crd = cluster.get(CRD, scheduler.topology_kind.crd)
+    # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
+    create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
+    for release in profile.releases(settings, choice, version, create_crd=create_crd):
+        if runs_our_exporter or release.name != profile.exporter_release:
+            verb = "upgrade" if release.name in installed else "install"
+            action = partial(helm.install, release, settings.namespace, scheduler.selector)
+            changes.add(f"{verb} Helm release {settings.namespace}/{release.name} from {release.chart}", action)
+    exporter = profile.exporter_parts(settings)
+    if not foreign_exporter:
         for manifest in exporter.manifests:
             _add_manifest(changes, cluster, manifest, scheduler)
         changes.warnings += exporter.warnings
-    if settings.volcano_gpus and not choice.scheduler:
-        cause = "the released chart's CRD drops gpuDetail: pass the proposal's as --scheduler-chart"
-        changes.warn("crd-drops-gpus", cause, "take it from the checkout that the images were built from")
+    _revoke_other_grants(changes, cluster, scheduler, exporter.manifests)
+
+
+def _revoke_other_grants(changes: Changes, cluster: Cluster, scheduler: Scheduler, wanted: list[Object]) -> None:
+    """An upgrade takes back the permissions that the installation no longer needs."""
+    for kind in (CLUSTER_ROLE_BINDING, CLUSTER_ROLE):
+        for found in cluster.list(kind, labels=scheduler.selector):
+            label = label_of({**found, "kind": kind.name})
+            if label not in map(label_of, wanted):
+                changes.add(f"delete {label}", partial(cluster.delete, kind, found["metadata"]["name"]))
 
 
 def add_runtimes(changes: Changes, cluster: Cluster, settings: Settings, references: list[str]) -> None:
@@ -137,5 +148,6 @@ def add_runtimes(changes: Changes, cluster: Cluster, settings: Settings, referen
         cluster.apply(clone, dryRun="All")  # A name that became too long must fail before anything is installed.
         gang_policies = set(clone["spec"].get("podGroupPolicy", {}))
         if not gang_policies.issubset(PROFILES[scheduler].pod_group_policies):
-            cause = f"{scheduler.value} does not honour the podGroupPolicy of {reference}"
-            changes.warn("gang-ignored", cause, "leave room for whole jobs, since their pods start one by one")
+            cause = f"{scheduler.value} would ignore the podGroupPolicy of {reference}, so half a job could hold GPUs"
+            remedy = "clone a runtime with no podGroupPolicy, or use the policy volcano with --scheduler volcano"
+            raise InputError("gang-ignored", cause, remedy)

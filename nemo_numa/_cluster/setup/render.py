@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR
 from nemo_numa._cluster.helm.charts import ChartChoice
-from nemo_numa._cluster.names import Object, Policy, minor_of
+from nemo_numa._cluster.names import Object, Policy
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.schedulers.numa_scheduler import NEWEST_KUBERNETES
 from nemo_numa._cluster.settings import Settings
@@ -17,6 +17,7 @@ from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._common.outputs import save_files, writing
 from nemo_numa._rank.errors import InputError, Notice, one_line
 
+_EXPORTER_FILE = "resource-exporter.yaml"
 _KUBELET_NOTES = (
     "Merge this into the kubelet configuration of the GPU nodes. It is not applied with kubectl.",
     "reservedMemory must equal kubeReserved + systemReserved + evictionHard's memory, or the kubelet won't start.",
@@ -43,15 +44,16 @@ class Rendering:
 def render_files(settings: Settings, choice: ChartChoice, kubernetes_version: str | None) -> Rendering:
     profile = PROFILES[settings.scheduler]
     settings = settings.for_gpus_of(DEFAULT_VENDOR)
+    settings = profile.for_kubelets(settings, [kubernetes_version or choice.scheduler_version or NEWEST_KUBERNETES])
     rendering = Rendering()
     rendering.add_step("namespace.yaml", "kubectl apply -f namespace.yaml", manifests.namespace(settings))
     for release in profile.releases(settings, choice, kubernetes_version or NEWEST_KUBERNETES):
         name = f"{release.name}.values.yaml"
         command = shlex.join(["helm", *release.arguments(settings.namespace, name)])
         rendering.add_step(name, command, release.values)
-    exporter = profile.exporter_parts(settings, minor_of(kubernetes_version or choice.scheduler_version or ""))
+    exporter = profile.exporter_parts(settings)
     if exporter.manifests:
-        rendering.add_step(profile.exporter_file, f"kubectl apply -f {profile.exporter_file}", *exporter.manifests)
+        rendering.add_step(_EXPORTER_FILE, f"kubectl apply -f {_EXPORTER_FILE}", *exporter.manifests)
     rendering.add_file("kubelet-config.yaml", _KUBELET_NOTES, manifests.kubelet_settings(settings))
 
     if profile.follows_kubernetes_version and not (kubernetes_version or choice.scheduler_version):

@@ -20,9 +20,9 @@ from nemo_numa._cluster.names import (
     Kind,
     Scheduler,
 )
-from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import helm_release_of
+from nemo_numa._cluster.setup.dependents import refuse_if_in_use
 from nemo_numa._common.notices import some_names
 
 _APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_BINDING, CLUSTER_ROLE, SERVICE_ACCOUNT)
@@ -71,20 +71,25 @@ def _delete_if_empty(changes: Changes, cluster: Cluster, namespace: str) -> None
 
 def plan_uninstall(cluster: Cluster, helm: Helm, scheduler: Scheduler) -> Changes:
     changes = Changes()
+    runtimes = set()
     for kind in filter(cluster.serves, _APPLIED_KINDS):
         for found in cluster.list(kind, labels=scheduler.selector):
             action = partial(cluster.delete, kind, found["metadata"]["name"], found["metadata"].get("namespace", ""))
             changes.add(f"delete {label_of({**found, 'kind': kind.name})}", action)
+            if kind in (CLUSTER_RUNTIME, NAMESPACED_RUNTIME):
+                runtimes.add(found["metadata"]["name"])
 
     crd = cluster.get(CRD, scheduler.topology_kind.crd)
     releases = helm.releases(selector=scheduler.selector)
+    changes.check_again = partial(refuse_if_in_use, cluster, scheduler, releases, runtimes)
+    changes.check_again()
     # The scheduler is removed first, because it reads the exporter's topology objects.
     releases.sort(key=lambda release: release["name"] != scheduler.value)
     for release in releases:
         name, namespace = release["name"], release["namespace"]
         description = f"uninstall Helm release {namespace}/{name}"
         if crd and helm_release_of(crd) == (name, namespace):
-            description += f", with its CRDs and so {PROFILES[scheduler].lost_with_crds}"
+            description += ", with its CRDs"
         changes.add(description, partial(helm.uninstall, name, namespace))
 
     for found in cluster.list(NAMESPACE, labels=scheduler.selector):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from nemo_numa._cluster.doctor.findings import Finding, any_failed
+from nemo_numa._cluster.doctor.findings import Finding
 from nemo_numa._common.outputs import save_text, writing
 from nemo_numa._rank.errors import InputError, one_line
 
@@ -33,10 +33,7 @@ class Evidence:
         save_text(self.folder / name, text, _REMEDY)
         self._names.append(name)
 
-    def summarize(self, facts: dict[str, str], findings: list[Finding], *, finished: bool) -> None:
-        result = "PASS" if finished else "stopped early"
-        if any_failed(findings):
-            result = "FAIL"
+    def summarize(self, facts: dict[str, str], findings: list[Finding], result: str) -> None:
         lines = [f"## NUMA alignment on Kubernetes: {result}", ""]
         for name, value in facts.items():
             lines.append(f"- {name}: {_escaped(value)}")

@@ -12,7 +12,7 @@ from typing import Protocol
 from nemo_numa._cluster.api import ApiError, Cluster
 from nemo_numa._cluster.connection import Target
 from nemo_numa._cluster.doctor.examine import Examination, examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import Node
 from nemo_numa._cluster.model.quantity import ONE
@@ -59,6 +59,7 @@ class Verification:
     node: str | None
     findings: list[Finding]
     folder: Path
+    verdict: str  # PASS, FAIL or INCOMPLETE.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | s
 def _take_steps(steps: Steps, report: Callable[[Finding], None]) -> None:
     """Run each step in a temporary namespace. A step that the server refuses does not stop the later steps."""
     in_order = {PROBE: steps.probe, ALIGNED: steps.aligned, SPANNING: steps.spanning, LOG: steps.scheduler_log}
-    with workspace(steps.cluster, steps.maker.namespace):
+    with workspace(steps.cluster, steps.maker.namespace, steps.maker.lifetime):
         for check, step in in_order.items():
             runs_a_pod = check != LOG
             if runs_a_pod and time.monotonic() >= steps.deadline:
@@ -109,6 +110,14 @@ def _take_steps(steps: Steps, report: Callable[[Finding], None]) -> None:
                 if error.status == 401:
                     raise
                 report(Finding(check, Status.FAIL if runs_a_pod else Status.SKIP, error.cause, error.remedy))
+
+
+def _verdict(findings: list[Finding]) -> str:
+    """The three pods are the proof, so none may be skipped. The other checks only prepare or explain them."""
+    if any_failed(findings):
+        return "FAIL"
+    taken = {finding.check for finding in findings if finding.status is not Status.SKIP}
+    return "PASS" if taken >= {PROBE, ALIGNED, SPANNING} else "INCOMPLETE"
 
 
 def verify(cluster: Cluster, target: Target, request: Request, reporter: Reporter) -> Verification:
@@ -152,5 +161,5 @@ def verify(cluster: Cluster, target: Target, request: Request, reporter: Reporte
                 report(Finding(check, Status.SKIP, chosen))
         finished = True
     finally:
-        evidence.summarize(facts, findings, finished=finished)
-    return Verification(scheduler, name, findings, evidence.folder)
+        evidence.summarize(facts, findings, _verdict(findings) if finished else "stopped early")
+    return Verification(scheduler, name, findings, evidence.folder, _verdict(findings))

@@ -5,16 +5,19 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta, timezone
 from functools import partial
 
 from nemo_numa._cluster.api import ApiError, Cluster
-from nemo_numa._cluster.names import NAMESPACE, OWNER_LABEL, SERVICE_ACCOUNT
+from nemo_numa._cluster.names import NAMESPACE, OWNER_LABEL, SERVICE_ACCOUNT, Object
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.manifests import POD_SECURITY_LABEL
 from nemo_numa._common.signals import stop_signals_ignored, stop_signals_raise
 from nemo_numa._rank.errors import InputError
 
 _OWNER = "verify"
+_LIFETIME = "nemo-numa/lifetime-seconds"  # This annotation says how long after its creation a run may need a namespace.
+_MARGIN_SECONDS = 300  # For the requests after the time limit, and for clocks that differ.
 
 
 def new_namespace_name() -> str:
@@ -26,17 +29,19 @@ def _delete(cluster: Cluster, name: str) -> None:
         cluster.delete(NAMESPACE, name)
     except InputError as error:
         cause = f"the namespace {name} may be left behind: {error.cause}"
-        raise InputError(error.code, cause, "run nemo-numa cluster verify --cleanup") from None
+        raise InputError(error.code, cause, f"run kubectl delete namespace {name}") from None
 
 
 @contextmanager
-def workspace(cluster: Cluster, name: str) -> Iterator[None]:
+def workspace(cluster: Cluster, name: str, timeout: int) -> Iterator[None]:
     """Make the namespace. It is deleted with all its contents, however the block ends."""
+    namespace = NAMESPACE.new(name, labels={OWNER_LABEL: _OWNER, POD_SECURITY_LABEL: "restricted"})
+    namespace["metadata"]["annotations"] = {_LIFETIME: str(timeout + _MARGIN_SECONDS)}
     refused = False  # Only a refusal proves that the namespace was not made. A time-out does not.
     with stop_signals_raise():
         try:
             try:
-                cluster.create(NAMESPACE.new(name, labels={OWNER_LABEL: _OWNER, POD_SECURITY_LABEL: "restricted"}))
+                cluster.create(namespace)
             except ApiError:
                 refused = True
                 raise
@@ -49,11 +54,24 @@ def workspace(cluster: Cluster, name: str) -> Iterator[None]:
                     _delete(cluster, name)
 
 
+def _needed_until(namespace: Object) -> datetime:
+    metadata = namespace["metadata"]
+    created = datetime.strptime(metadata["creationTimestamp"], "%Y-%m-%dT%H:%M:%S%z")
+    lifetime = metadata.get("annotations", {}).get(_LIFETIME, "")
+    return created + timedelta(seconds=int(lifetime) if lifetime.isdecimal() else 0)
+
+
 def plan_cleanup(cluster: Cluster) -> Changes:
-    """Plan the deletion of the namespaces of all runs, for `verify --cleanup`."""
+    """Plan the deletion of the namespaces whose runs must be over, for `verify --cleanup`."""
     changes = Changes()
     for found in cluster.list(NAMESPACE, labels=f"{OWNER_LABEL}={_OWNER}"):
-        if not found["metadata"].get("deletionTimestamp"):
-            name = found["metadata"]["name"]
+        if found["metadata"].get("deletionTimestamp"):
+            continue
+        name, needed_until = found["metadata"]["name"], _needed_until(found)
+        if needed_until > datetime.now(timezone.utc):
+            cause = f"kept the namespace {name}, since its run may go on until {needed_until:%Y-%m-%d %H:%M} UTC"
+            remedy = f"clean up again after that time, or if the run was yours: kubectl delete namespace {name}"
+            changes.warn("namespace-kept", cause, remedy)
+        else:
             changes.add(f"delete Namespace {name}", partial(cluster.delete, NAMESPACE, name))
     return changes

@@ -9,6 +9,9 @@ spec:
     spec:
       nodeSelector: {{ toJson .Values.topologyUpdater.nodeSelector }}
       tolerations: {{ toJson .Values.topologyUpdater.tolerations }}
+      {{- with .Values.topologyUpdater.kubeletConfigPath }}
+      volumes: [{name: kubelet-config, hostPath: {path: {{ toJson . }}}}]
+      {{- end }}
       containers:
         - {name: updater, image: example.com/updater:1, args: [{{ .Values.topologyUpdater.updateInterval }}]}
 ---
