@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterator
 from urllib.parse import urlencode
 
-from nemo_numa._cluster.client import Answer, Client, NoAnswer, NoTlsSession
+from nemo_numa._cluster.client import Client, NoAnswer, NoTlsSession
 from nemo_numa._cluster.names import POD, Kind, Object, Scheduler, api_root, kind_of
 from nemo_numa._rank.errors import InputError
 
@@ -16,8 +15,6 @@ PAGE_SIZE = 500
 _MESSAGE_LENGTH = 600
 _FIELD_MANAGER = "nemo-numa"
 _LIST_RESTARTS = 3
-# A retry with fewer seconds than this would time out, and a busy server would be reported as unreachable.
-_LEAST_TIME_TO_ANSWER = 0.5
 
 
 class ApiError(InputError):
@@ -37,13 +34,6 @@ class MissingApi(InputError):
             if kind == scheduler.topology_kind:
                 remedy = f"run {scheduler.install_command}"
         return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
-
-
-def _pause_asked_for(answer: Answer) -> float | None:
-    """The seconds to wait before a request that a busy server turned away is sent again. None means no retry."""
-    if answer.status in (429, 503) and answer.retry_after.isdecimal():  # Kubernetes never sends the form with a date.
-        return max(float(answer.retry_after), 0.1)
-    return 1 if answer.status == 429 else None
 
 
 class Cluster:
@@ -85,20 +75,6 @@ class Cluster:
         cause = f"no answer from context {self.context} at {self.server}: {error}"
         return InputError("unreachable", cause, "check the network and the context, or raise --request-timeout")
 
-    def _send(self, method: str, address: str, headers: dict[str, str], content: str | None) -> Answer:
-        """A busy server is asked again for as long as the time limit allows."""
-        deadline = time.monotonic() + self._timeout
-        time_left = self._timeout
-        while True:
-            answer = self._client.send(method, address, headers, content, time_left)
-            pause = _pause_asked_for(answer)
-            if pause is None:
-                return answer
-            time_left = deadline - time.monotonic() - pause
-            if time_left < _LEAST_TIME_TO_ANSWER:
-                return answer
-            time.sleep(pause)
-
     def read(self, method: str, path: str, body: Object | None = None, **query: object) -> bytes:
         """Send a request, and return the answer's bytes. Empty query parameters are left out.
 
@@ -111,12 +87,12 @@ class Cluster:
         headers = {"Accept": "application/json, */*", "Content-Type": content_type}
         content = None if body is None else json.dumps(body)
         try:
-            answer = self._send(method, address, headers, content)
+            status, answer = self._client.send(method, address, headers, content, self._timeout)
         except NoAnswer as error:
             raise self._unreachable(error) from None
-        if not 200 <= answer.status < 300:
-            raise self._refusal(f"{method} {path}", answer.status, answer.body)
-        return answer.body
+        if not 200 <= status < 300:
+            raise self._refusal(f"{method} {path}", status, answer)
+        return answer
 
     def request(self, method: str, path: str, body: Object | None = None, **query: object) -> Object:
         """Send a request, and return the JSON object that the server answers with."""

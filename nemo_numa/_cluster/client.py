@@ -6,15 +6,25 @@ pool. The pool is alike in versions 31 to 37, whereas `ApiClient.call_api` takes
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import logging
+import logging.handlers
 import os
 import re
+import signal
+import threading
+import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from concurrent import futures
+from pathlib import Path
+from typing import Any, TypeVar
 
 from nemo_numa._common.extras import import_extra
+from nemo_numa._rank.errors import InputError
+
+_Value = TypeVar("_Value")
 
 
 class NoAnswer(Exception):
@@ -25,24 +35,15 @@ class NoTlsSession(NoAnswer):
     """The server was reached, but the TLS handshake failed."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    body: bytes
-    retry_after: str  # The Retry-After header, or empty if the server sent none.
-
-
 class Client:
     """Sends HTTP requests to one API server."""
 
     def __init__(self, configuration: Any) -> None:
-        """`configuration` is a `kubernetes.client.Configuration`. The new client changes it."""
+        """`configuration` is a `kubernetes.client.Configuration`."""
         self._errors = import_extra("urllib3.exceptions", "cluster")
-        configuration.retries = 0  # Retries would multiply the time limit.
         self._configuration = configuration
         self._api_client = import_extra("kubernetes.client", "cluster").ApiClient(configuration)
         self.server: str = configuration.host
-        self.fetch_token: Callable[[], str] | None = None  # Set where a credential plugin hands out the token.
 
     @staticmethod
     def import_library() -> Any:
@@ -57,11 +58,22 @@ class Client:
         return cls(configuration)
 
     @classmethod
-    def from_kubeconfig(cls, paths: list[str], context: str) -> Client:
+    def from_kubeconfig(cls, paths: list[str], context: str, timeout: float) -> Client:
         kubernetes = cls.import_library()
         configuration = kubernetes.client.Configuration()
         configuration.host = ""  # The package's default is localhost.
-        kubernetes.config.load_kube_config(os.pathsep.join(paths), context, configuration)
+        # If a credential plugin fails, the package only logs that, and goes on as an anonymous user.
+        complaints = logging.handlers.BufferingHandler(capacity=100)
+        complaints.setLevel(logging.ERROR)
+        logging.root.addHandler(complaints)
+        try:
+            _log_in(lambda: kubernetes.config.load_kube_config(os.pathsep.join(paths), context, configuration), timeout)
+        finally:
+            logging.root.removeHandler(complaints)
+        if complaints.buffer and not (configuration.api_key or configuration.cert_file):
+            problem = " ".join(complaints.buffer[0].getMessage().split())
+            cause = f"the credential plugin of context {context} failed: {problem}"
+            raise InputError("unauthorized", cause, "log in again; kubectl also says how to install a missing plugin")
         if not configuration.host:
             raise ValueError(f"the context {context} has no server")
         return cls(configuration)
@@ -71,26 +83,74 @@ class Client:
         """A client with the server and the credentials of another ApiClient, such as an executor's."""
         return cls(copy.deepcopy(api_client.configuration))
 
-    def send(self, method: str, path: str, headers: dict[str, str], body: str | None, timeout: float) -> Answer:
+    def send(
+        self, method: str, path: str, headers: dict[str, str], body: str | None, timeout: float
+    ) -> tuple[int, bytes]:
+        """Returns the answer's status and body."""
         pool = self._api_client.rest_client.pool_manager
+        headers = {**self._api_client.default_headers, **headers}
         try:
-            headers = {**self._api_client.default_headers, **headers}
-            for credential in self._configuration.auth_settings().values():  # This renews an expired token.
+            for credential in _log_in(self._configuration.auth_settings, timeout).values():  # This renews a token.
                 if credential["value"]:
                     headers[credential["key"]] = credential["value"]
-            if self.fetch_token:
-                headers["authorization"] = f"Bearer {self.fetch_token()}"
             with warnings.catch_warnings():
                 # Only a kubeconfig with insecure-skip-tls-verify causes this warning, and kubectl is silent there too.
                 warnings.simplefilter("ignore", self._errors.InsecureRequestWarning)
-                response = pool.request(method, self.server + path, headers=headers, body=body, timeout=timeout)
+                response = pool.request(
+                    method,
+                    self.server + path,
+                    headers=headers,
+                    body=body,
+                    timeout=timeout,
+                    retries=_retry_while_busy(timeout),
+                    redirect=False,
+                )
         except (self._errors.HTTPError, OSError) as error:
             reason = getattr(error, "reason", None) or error
             without_reprs = re.sub(r"<[^>]*>[:,]? ?|HTTPS?Connection(Pool)?\([^)]*\): ", "", str(reason))
             if isinstance(reason, self._errors.SSLError):
                 raise NoTlsSession(without_reprs) from None
             raise NoAnswer(without_reprs) from None
-        return Answer(response.status, response.data, response.headers.get("Retry-After", ""))
+        return response.status, response.data
+
+
+def _retry_while_busy(seconds: float) -> Any:
+    """Repeat only what the server turned away: a 429, or a 503 with Retry-After. Any other write may have been made."""
+    deadline = time.monotonic() + seconds
+
+    # Retry counts attempts and has no time limit, so it would obey a Retry-After of an hour.
+    class RetryUntilDeadline(import_extra("urllib3", "cluster").Retry):  # type: ignore[misc]
+        def is_exhausted(self) -> bool:
+            return bool(super().is_exhausted()) or time.monotonic() >= deadline
+
+        def sleep(self, response: Any) -> None:
+            time.sleep(min(self.get_retry_after(response) or 1, max(deadline - time.monotonic(), 0)))
+
+    return RetryUntilDeadline(
+        total=10_000, connect=0, read=0, other=0, status_forcelist=[429], allowed_methods=None, raise_on_status=False
+    )
+
+
+def _log_in(fetch_credentials: Callable[[], _Value], timeout: float) -> _Value:
+    """The package would wait for a credential plugin or a login service without limit."""
+    result: futures.Future[_Value] = futures.Future()
+
+    def work() -> None:
+        try:
+            result.set_result(fetch_credentials())
+        except Exception as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)  # An executor's thread would hold up the program's exit.
+    thread.start()
+    if futures.wait([result], timeout).done:
+        return result.result()
+    with contextlib.suppress(OSError):
+        for plugin in Path(f"/proc/self/task/{thread.native_id}/children").read_text().split():
+            os.kill(int(plugin), signal.SIGKILL)
+    thread.join(1)  # It now logs the plugin's death, which must not follow our message.
+    cause = f"the kubeconfig's credential plugin or login service gave no answer in {timeout:g} s"
+    raise InputError("unauthorized", cause, "log in first, or raise --request-timeout")
 
 
 def as_json_values(api_client: Any, body: object) -> Any:

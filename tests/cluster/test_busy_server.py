@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from nemo_numa._cluster import api
+from nemo_numa._cluster import client
 from nemo_numa._cluster.connection import Target, connect
 from nemo_numa._cluster.names import NAMESPACE, NODE
 from nemo_numa._rank.errors import InputError
@@ -29,8 +29,8 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(api, "time", Clock())
-    return api.time
+    monkeypatch.setattr(client, "time", Clock())
+    return client.time
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_throttled_write_is_sent_again_when_the_server_says(served, clock):
     assert [json.loads(sent) for _, sent in requests] == [manifest] * 4
 
 
-@pytest.mark.parametrize(("retry_after", "pauses"), [("8", [8, 8]), ("3600", []), ("soon", [1] * 19)])
+@pytest.mark.parametrize(("retry_after", "pauses"), [("8", [8, 8, 4]), ("3600", [20]), (None, [1] * 20)])
 def test_waiting_ends_at_the_time_limit(served, clock, retry_after, pauses):
     cluster, _ = served(*[refusal(429, retry_after)] * 30)
     with pytest.raises(InputError, match=r"too busy.*--request-timeout"):

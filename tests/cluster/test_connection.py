@@ -125,7 +125,7 @@ def test_a_server_that_is_no_api_server(tmp_path):
     [
         ("exit('SSO session expired')", 60, "SSO session expired"),
         ("import time; time.sleep(5)", 1, "no answer in 1 s"),
-        ("print('hunter2')", 60, "printed no token"),
+        ("print('hunter2')", 60, "failed to decode"),
     ],
 )
 def test_a_credential_plugin_that_fails_or_hangs(tmp_path, program, limit, word):
@@ -193,7 +193,7 @@ def test_a_credential_plugin_may_hand_out_a_client_certificate(plane, tmp_path):
         assert connect(Target(str(path))).version() == "v1"
 
 
-def test_a_missing_credential_plugin_gives_its_install_hint(tmp_path):
-    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./absent", "installHint": "Get\nit here"}
+def test_a_missing_credential_plugin_is_named(tmp_path):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./absent"}
     path = write_kubeconfig(tmp_path / "config", f"https://127.0.0.1:{free_ports(1)[0]}", {"exec": plugin})
-    assert_one_clear_line(fit_with(path), 2, "unauthorized", "cannot start ./absent", "Get it here")
+    assert_one_clear_line(fit_with(path), 2, "unauthorized", "./absent", "install")

@@ -19,7 +19,6 @@ from tests.support.cli import assert_one_clear_line, is_running, nemo_numa, nemo
 from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.in_process import command
 from tests.support.logs import job_lines, megatron_lines, rank_line, write
-from tests.support.paths import HOOK
 
 # It counts its runs in the file $0, and is a tenth faster when bound.
 JOB = f"""
@@ -233,7 +232,7 @@ def test_the_off_side_is_unbound_where_the_cluster_binds_every_job(standins, tmp
     cluster = {
         **standins.driver(["0000:18:00.0"]),
         **CudaStandin(tmp_path / "cuda").for_torch,
-        "PYTHONPATH": f"{HOOK}:{cuda_packages()}",
+        "PYTHONPATH": str(cuda_packages()),
         "NEMO_NUMA_SITE": "1",
         "NEMO_NUMA_NODES": "0000:18:00.0=0",
         "NEMO_NUMA_MEMORY": "bind",

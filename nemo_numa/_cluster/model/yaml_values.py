@@ -1,7 +1,8 @@
 """Reading YAML documents into mappings, lists, text and None, from the events of PyYAML's parser.
 
-`yaml.load` won't do for a cluster's objects. It first builds a tree that takes many times the memory of the values. It
-expands aliases without limit, and lets a repeated key hide another. It also turns a node named `no` into False.
+`yaml.load` won't do for a cluster's objects, because it first builds a tree of the whole file. On scripts/bench-fit's
+3,000 nodes, its C loader takes 4.6 times the memory that JSON takes, and the target is 3 times. It also expands aliases
+without limit, lets a repeated key hide another, and turns a node named `no` into False.
 """
 
 from __future__ import annotations
