@@ -11,26 +11,26 @@ import typer
 from nemo_numa._cli import cluster_options
 from nemo_numa._cli.cluster_options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
 from nemo_numa._cluster.verify import run
 from nemo_numa._cluster.verify.pods import DEFAULT_IMAGE
 from nemo_numa._cluster.verify.workspace import plan_cleanup
 from nemo_numa._rank.errors import EXIT_FINDING
 
-_STYLES = {Status.PASS: "green", Status.WARN: "yellow", Status.FAIL: "bold red", Status.SKIP: "dim"}
+_STYLES = {CheckStatus.PASS: "green", CheckStatus.WARN: "yellow", CheckStatus.FAIL: "bold red", CheckStatus.SKIP: "dim"}
 
 
-def _show(finding: Finding, *, stderr: bool = False) -> None:
+def _show(finding: ClusterCheck, *, stderr: bool = False) -> None:
     line = styled(finding.status.value, _STYLES[finding.status]) + styled(f"  {finding.check:<17} {finding.detail}")
     console(stderr=stderr).print(line, soft_wrap=True)
     if finding.remedy:
         say(f"{'':<24}Remedy: {finding.remedy}", stderr=stderr)
 
 
-def _finish(findings: list[Finding], ok: bool, as_json: bool, **facts: object) -> None:
+def _finish(findings: list[ClusterCheck], ok: bool, as_json: bool, **facts: object) -> None:
     if as_json:
         print_json({**facts, "ok": ok, "checks": [finding.to_json() for finding in findings]})
     raise typer.Exit(0 if ok else EXIT_FINDING)
@@ -40,7 +40,7 @@ def _finish(findings: list[Finding], ok: bool, as_json: bool, **facts: object) -
 def doctor(
     scheduler: FoundScheduler = None,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the installation and the GPU nodes. Changes nothing. Exits 1 if a check fails.
@@ -63,11 +63,11 @@ def doctor(
 class _Terminal:
     """Shows a run of `verify` to the user. With --json the findings go to standard error."""
 
-    cluster: Cluster
+    cluster: ClusterApi
     yes: bool
     as_json: bool
 
-    def report(self, finding: Finding) -> None:
+    def report(self, finding: ClusterCheck) -> None:
         _show(finding, stderr=self.as_json)
 
     def progress(self, text: str) -> None:
@@ -97,7 +97,7 @@ def verify(
     cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete what earlier runs left behind.")] = False,
     yes: Yes = False,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Run small GPU jobs, and check that they are aligned. Exits 1 unless all of them ran and passed.
@@ -112,7 +112,7 @@ def verify(
             plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done."
         )
         return
-    request = run.Request(scheduler, node, image, runtime_class, out, timeout)
+    request = run.VerifyRequest(scheduler, node, image, runtime_class, out, timeout)
     result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))
     if not as_json:
         say(f"Result: {result.verdict}. Evidence: {result.folder / 'summary.md'}")

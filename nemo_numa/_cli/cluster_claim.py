@@ -10,7 +10,7 @@ import typer
 from nemo_numa._captures.reader import read_topology
 from nemo_numa._cli.cluster_options import progress, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.dra.template import TemplateOptions, write_template
 from nemo_numa._cluster.fit.object_source import open_source
 from nemo_numa._cluster.yaml_text import to_yaml
@@ -46,7 +46,7 @@ def claim(
         typer.Option(metavar="NAME", help="The NICs' DeviceClass. Default: the one with the most RDMA devices."),
     ] = None,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Print a ResourceClaimTemplate for GPUs and their nearest NICs.

@@ -11,7 +11,7 @@ from nemo_numa._cli.cluster_claim import claim
 from nemo_numa._cli.cluster_options import FoundScheduler, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.fit.question import Question, answer
 from nemo_numa._cluster.fit.report import FitReport
 from nemo_numa._cluster.fit.verdict import Verdict
@@ -77,7 +77,7 @@ def fit(
     strategy: Annotated[Strategy, typer.Option(help="How numa-scheduler scores nodes.")] = Strategy.MOST_ALLOCATED,
     every_node: Annotated[bool, typer.Option("--all", help=f"Show every node, not just the best {_ROWS}.")] = False,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what each node would do with a pod or a claim. Exits 1 if none would run it now.

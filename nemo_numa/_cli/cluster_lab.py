@@ -20,7 +20,7 @@ from nemo_numa._cluster.lab.vm import (
     DEFAULT_ZONE,
     REQUESTED,
     STOPPED,
-    Request,
+    LabRequest,
     create_vm,
     delete_lab,
     find_vm,
@@ -75,7 +75,7 @@ def create(
     """
     if hours is not None and not _SHORTEST_HOURS <= hours <= _LONGEST_HOURS:
         raise InputError("invalid-option", f"--hours is {hours:g}", f"choose {_SHORTEST_HOURS} to {_LONGEST_HOURS}")
-    lab = _running_lab(name, Request(project, zone, gpu_type, machine_type, hours, scheduler, policy), yes)
+    lab = _running_lab(name, LabRequest(project, zone, gpu_type, machine_type, hours, scheduler, policy), yes)
     progress("... waiting for ssh")
     warnings = node.numa_warnings(lab)
     warn(warnings)
@@ -118,7 +118,7 @@ def delete(name: _Name = _DEFAULT_NAME, yes: _Yes = False, as_json: JsonFlag = F
         say(f"Deleted {name}." if deleted else f"The VM {name} was already gone. Removed {lab.folder}.")
 
 
-def _running_lab(name: str, request: Request, yes: bool) -> Lab:
+def _running_lab(name: str, request: LabRequest, yes: bool) -> Lab:
     """Resume the lab of this name, or make a new one. The user is asked before any charge starts."""
     earlier = load_lab(name)
     if earlier and (vm := find_vm(earlier)):

@@ -10,8 +10,8 @@ import typer
 
 from nemo_numa._cli.flag_groups import flag_group
 from nemo_numa._cli.output import print_json, print_notices, say
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, Cluster
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.names import Scheduler
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._common.notices import warnings_as_causes
@@ -28,8 +28,8 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before changin
 
 def _target(
     kubeconfig: _Kubeconfig = None, context: _Context = None, request_timeout: _RequestTimeout = DEFAULT_TIMEOUT
-) -> Target:
-    return Target(kubeconfig, context, request_timeout)
+) -> ClusterTarget:
+    return ClusterTarget(kubeconfig, context, request_timeout)
 
 
 with_target = flag_group("target", _target)
@@ -43,14 +43,14 @@ def warn(warnings: Iterable[Notice]) -> None:
     print_notices((), warnings, stderr=True)
 
 
-def announce(cluster: Cluster, actions: Iterable[str]) -> None:
+def announce(cluster: ClusterApi, actions: Iterable[str]) -> None:
     """Show the planned actions under the cluster's name, so that the user notices a wrong context."""
     say(f"In context {cluster.context} ({cluster.server}):", "bold", stderr=True)
     for action in actions:
         say(f"  {action}", stderr=True)
 
 
-def confirm(cluster: Cluster, yes: bool) -> None:
+def confirm(cluster: ClusterApi, yes: bool) -> None:
     """Raise `not-confirmed` unless the user answers yes, or gave --yes."""
     if yes:
         return
@@ -62,7 +62,7 @@ def confirm(cluster: Cluster, yes: bool) -> None:
         raise InputError("not-confirmed", f"nothing was changed in context {cluster.context}", "answer y, or add --yes")
 
 
-def carry_out(changes: Changes, cluster: Cluster, *, yes: bool, dry_run: bool, as_json: bool, closing: str) -> None:
+def carry_out(changes: Changes, cluster: ClusterApi, *, yes: bool, dry_run: bool, as_json: bool, closing: str) -> None:
     """Show the changes, ask, make them, and say how it went."""
     if changes.steps:
         announce(cluster, changes.descriptions)

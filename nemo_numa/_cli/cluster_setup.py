@@ -11,13 +11,13 @@ import typer
 from nemo_numa._cli.cluster_options import Yes, carry_out, warn, with_target
 from nemo_numa._cli.flag_groups import flag_group
 from nemo_numa._cli.output import JsonFlag, print_json, say
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.gpus import AMD, NVIDIA
 from nemo_numa._cluster.helm import program as helm
 from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.names import DEFAULT_SCHEDULER, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._cluster.settings import Image, Settings, parse_namespace, parse_selector, parse_toleration
+from nemo_numa._cluster.settings import Image, InstallSettings, parse_namespace, parse_selector, parse_toleration
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.install import add_components, add_runtimes
 from nemo_numa._cluster.setup.render import render_files, write_files
@@ -65,7 +65,7 @@ _Timeout = Annotated[
     int, typer.Option(min=1, max=86400, metavar="SECONDS", help="The time limit for each Helm command.")
 ]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
-_Values = Callable[[Scheduler], tuple[Settings, ChartChoice]]  # What to install, for the chosen scheduler.
+_Values = Callable[[Scheduler], tuple[InstallSettings, ChartChoice]]  # What to install, for the chosen scheduler.
 
 
 def _values(
@@ -84,8 +84,8 @@ def _values(
 ) -> _Values:
     """The flags that `render` and `install` share. Some defaults depend on --scheduler, so this returns a function."""
 
-    def values_for(scheduler: Scheduler) -> tuple[Settings, ChartChoice]:
-        settings = Settings(
+    def values_for(scheduler: Scheduler) -> tuple[InstallSettings, ChartChoice]:
+        settings = InstallSettings(
             scheduler,
             parse_namespace(namespace or PROFILES[scheduler].default_namespace),
             policy,
@@ -150,7 +150,7 @@ def install(
     timeout: _Timeout = helm.DEFAULT_TIMEOUT,
     dry_run: _DryRun = False,
     yes: Yes = False,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Install or upgrade a NUMA-aware scheduler. Only pods that name that scheduler are affected.
@@ -178,7 +178,7 @@ def uninstall(
     dry_run: _DryRun = False,
     yes: Yes = False,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove what install made, and nothing else. Refuses while any job still needs it.

@@ -11,12 +11,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nemo_numa._cli.output import console, print_notices, say, styled
-from nemo_numa._compare.running import Limits
+from nemo_numa._compare.running import RunLimits
 from nemo_numa._rank.errors import Notice
 
 
 @contextlib.contextmanager
-def showing_progress(runs: int, limits: Limits) -> Iterator[RunProgress]:
+def showing_progress(runs: int, limits: RunLimits) -> Iterator[RunProgress]:
     """A terminal gets a bar. Anything else, such as a batch job's log, gets a line for each run."""
     terminal = console(stderr=True)
     progress = RunProgress(runs, limits)
@@ -29,7 +29,7 @@ def showing_progress(runs: int, limits: Limits) -> Iterator[RunProgress]:
 
 
 class RunProgress:
-    def __init__(self, runs: int, limits: Limits) -> None:
+    def __init__(self, runs: int, limits: RunLimits) -> None:
         self.live: Live | None = None
         self._runs = runs
         self._limits = limits

@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 from nemo_numa._cli import nccl_test_output as output
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices
-from nemo_numa._nccl_test.commands import BUILD_DIR, Binding, plan_steps
+from nemo_numa._nccl_test.commands import BUILD_DIR, BindingRequest, plan_steps
 from nemo_numa._nccl_test.runner import read_logs, run_steps
 from nemo_numa._nccl_test.stacks import all_stacks, choose_stack
 from nemo_numa._rank.errors import InputError
@@ -81,9 +81,9 @@ def nccl_test(
         stack = choose_stack(platform, fabric, collnet)
         binder = None
         if compare:
-            binder = Binding(binding, python, pairs or 1)
+            binder = BindingRequest(binding, python, pairs or 1)
         elif bind:
-            binder = Binding(binding, python)
+            binder = BindingRequest(binding, python)
         steps = plan_steps(stack, words or [], np, build_dir, binder, os.environ)
         plan = {
             "stack": asdict(stack),

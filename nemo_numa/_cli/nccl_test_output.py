@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from nemo_numa._cli.output import print_json, print_notices, print_table, say
-from nemo_numa._nccl_test.commands import Step
-from nemo_numa._nccl_test.results import Result
-from nemo_numa._nccl_test.runner import Outcome
+from nemo_numa._nccl_test.commands import BenchmarkRun
+from nemo_numa._nccl_test.results import BenchmarkResult
+from nemo_numa._nccl_test.runner import FabricReport
 from nemo_numa._nccl_test.stacks import Stack
 from nemo_numa._rank.errors import one_line
 
@@ -28,11 +28,11 @@ def show_stacks(stacks: Sequence[Stack], as_json: bool) -> None:
         print("\n".join(stack.flags for stack in stacks))
 
 
-def step_json(step: Step, *, whole: bool) -> dict[str, object]:
+def step_json(step: BenchmarkRun, *, whole: bool) -> dict[str, object]:
     return {"benchmark": step.benchmark, "bound": step.bound, "command": _command(step, whole)}
 
 
-def show_steps(stack: Stack, steps: Sequence[Step], *, whole: bool, stderr: bool) -> None:
+def show_steps(stack: Stack, steps: Sequence[BenchmarkRun], *, whole: bool, stderr: bool) -> None:
     echo(f"stack: {stack.flags}", stderr=stderr)
     for number, step in enumerate(steps, 1):
         echo(f"benchmark {number}/{len(steps)} ({step.benchmark}):", stderr=stderr)
@@ -42,7 +42,7 @@ def show_steps(stack: Stack, steps: Sequence[Step], *, whole: bool, stderr: bool
         echo(f"passed by name: {' '.join(map(_quoted, entries))}", stderr=stderr)
 
 
-def show_outcome(outcome: Outcome, *, with_rows: bool) -> None:
+def show_outcome(outcome: FabricReport, *, with_rows: bool) -> None:
     """A run's rows have just gone by in its output, so rows are shown only for a saved log."""
     if with_rows:
         for result in outcome.results:
@@ -61,7 +61,7 @@ def show_outcome(outcome: Outcome, *, with_rows: bool) -> None:
         say("Failed." if outcome.exit_code else "Passed.", "bold red" if outcome.exit_code else "bold green")
 
 
-def _show_rows(result: Result) -> None:
+def _show_rows(result: BenchmarkResult) -> None:
     rows = []
     for row in result.rows:
         figures = (row.out_of_place.time_us, row.out_of_place.busbw, row.in_place.time_us, row.in_place.busbw)
@@ -69,13 +69,13 @@ def _show_rows(result: Result) -> None:
     print_table(("bytes", "type", "time (us)", "busbw", "in-place time", "in-place busbw"), rows, result.label)
 
 
-def _totals(result: Result) -> tuple[object, ...]:
+def _totals(result: BenchmarkResult) -> tuple[object, ...]:
     wrong = result.wrong if result.validated or result.wrong else None
     ranks = f"at least {result.ranks}" if result.ranks and result.device_list_is_cut else result.ranks
     return result.label, ranks or None, result.avg_busbw, result.peak_busbw, wrong
 
 
-def _command(step: Step, whole: bool) -> list[str]:
+def _command(step: BenchmarkRun, whole: bool) -> list[str]:
     """The packed runtime is printed only in a dry run, whose command is there to be pasted."""
     if whole or not step.bound:
         return step.command

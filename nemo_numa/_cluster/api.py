@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlencode
 
 from nemo_numa._cluster.client import Client, NoAnswer, NoTlsSession
-from nemo_numa._cluster.names import POD, Kind, Object, Scheduler, api_root, kind_of
+from nemo_numa._cluster.names import POD, ApiKind, Object, Scheduler, api_root, kind_of
 from nemo_numa._rank.errors import InputError
 
 DEFAULT_TIMEOUT = 20
@@ -28,7 +28,7 @@ class MissingApi(InputError):
     """The cluster lacks the custom resource definition (CRD) of a kind that the command needs."""
 
     @classmethod
-    def of(cls, kind: Kind, context: str) -> MissingApi:
+    def of(cls, kind: ApiKind, context: str) -> MissingApi:
         remedy = "install Kubeflow Trainer 2, or choose another context"
         for scheduler in Scheduler:
             if kind == scheduler.topology_kind:
@@ -36,7 +36,7 @@ class MissingApi(InputError):
         return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
 
 
-class Cluster:
+class ClusterApi:
     """The API of one cluster. `context` is the cluster's name in messages."""
 
     def __init__(self, client: Client, context: str, timeout: float = DEFAULT_TIMEOUT) -> None:
@@ -114,19 +114,19 @@ class Cluster:
                 return None
             raise
 
-    def get(self, kind: Kind, name: str, namespace: str = "") -> Object | None:
+    def get(self, kind: ApiKind, name: str, namespace: str = "") -> Object | None:
         return self._unless_absent("GET", kind.path(name, namespace))
 
-    def delete(self, kind: Kind, name: str, namespace: str = "") -> None:
+    def delete(self, kind: ApiKind, name: str, namespace: str = "") -> None:
         self._unless_absent("DELETE", kind.path(name, namespace))
 
     def resource_types(self, api_version: str) -> Iterator[Object]:
         yield from (self._unless_absent("GET", api_root(api_version)) or {}).get("resources", ())
 
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: ApiKind) -> bool:
         return any(resource["name"] == kind.plural for resource in self.resource_types(kind.api_version))
 
-    def list(self, kind: Kind, namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Object]:
+    def list(self, kind: ApiKind, namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Object]:
         """The objects of one kind, read page by page.
 
         A server can forget its place between pages, and answers 410. The list then starts again, and objects that

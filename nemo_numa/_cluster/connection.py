@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, Cluster
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
 from nemo_numa._cluster.client import Client
 from nemo_numa._rank.errors import InputError
 
@@ -15,7 +15,7 @@ IN_CLUSTER = "(in-cluster)"  # The name that stands for the context when a pod's
 
 
 @dataclass(frozen=True)
-class Target:
+class ClusterTarget:
     """Which cluster the user means, and how many seconds each request may take."""
 
     kubeconfig: str | None = None
@@ -43,15 +43,15 @@ def _current_context(paths: list[str]) -> str:
     raise ValueError("no current-context is set" if paths else "there is no such file")
 
 
-def connect(target: Target) -> Cluster:
+def connect(target: ClusterTarget) -> ClusterApi:
     """Read the kubeconfig and fetch the credentials. No request goes to the cluster yet."""
     Client.import_library()  # A missing extra is the first thing to report, and the slow import must not be timed.
     try:
         in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
         if in_a_pod and not (target.files or target.kubeconfig or target.context):
-            return Cluster(Client.from_service_account(), IN_CLUSTER, target.timeout)
+            return ClusterApi(Client.from_service_account(), IN_CLUSTER, target.timeout)
         context = target.context or _current_context(target.files)
-        return Cluster(Client.from_kubeconfig(target.files, context, target.timeout), context, target.timeout)
+        return ClusterApi(Client.from_kubeconfig(target.files, context, target.timeout), context, target.timeout)
     except InputError:
         raise
     except Exception as error:  # A malformed kubeconfig can raise nearly anything in the kubernetes client.

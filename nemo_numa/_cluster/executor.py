@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any, TypeVar
 
-from nemo_numa._cluster.api import ApiError, Cluster
+from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.gpus import AMD, NVIDIA
 from nemo_numa._cluster.model.nodes import gpu_vendor, read_nodes
 from nemo_numa._cluster.model.objects import as_object
@@ -32,7 +32,7 @@ def copy_of_kubeflow_executor(executor: object, caller: str) -> Any:
     return executor.clone()
 
 
-def gpu_request_problems(cluster: Cluster, job: Object) -> list[str]:
+def gpu_request_problems(cluster: ClusterApi, job: Object) -> list[str]:
     """The reasons why no node could ever have the GPUs that a TrainJob requests. A doubt only gives a warning."""
     resources = job["spec"].get("trainer", {}).get("resourcesPerNode") or {}
     requests = {name for name, amount in (resources.get("limits") or {}).items() if str(amount) != "0"}

@@ -48,7 +48,7 @@ def oldest_minor(versions: list[str]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ApiKind:
     """A resource type of the API."""
 
     name: str
@@ -81,26 +81,26 @@ class Kind:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
 
 
-def kind_of(manifest: Object) -> Kind:
+def kind_of(manifest: Object) -> ApiKind:
     """The kind of a manifest that this package wrote. The plural of each such kind just adds an s."""
-    return Kind(manifest["kind"], manifest["apiVersion"], manifest["kind"].lower() + "s")
+    return ApiKind(manifest["kind"], manifest["apiVersion"], manifest["kind"].lower() + "s")
 
 
-NODE = Kind("Node", "v1", "nodes")
-POD = Kind("Pod", "v1", "pods")
-NAMESPACE = Kind("Namespace", "v1", "namespaces")
-CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
-SERVICE_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts")
-DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
-DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
-CLUSTER_ROLE = Kind("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles")
-CLUSTER_ROLE_BINDING = Kind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
-CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
-NRT = Kind("NodeResourceTopology", "topology.node.k8s.io/v1alpha2", "noderesourcetopologies")
-NUMATOPOLOGY = Kind("Numatopology", "nodeinfo.volcano.sh/v1alpha1", "numatopologies")
-TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs")
-CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes")
-NAMESPACED_RUNTIME = Kind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes")
+NODE = ApiKind("Node", "v1", "nodes")
+POD = ApiKind("Pod", "v1", "pods")
+NAMESPACE = ApiKind("Namespace", "v1", "namespaces")
+CONFIG_MAP = ApiKind("ConfigMap", "v1", "configmaps")
+SERVICE_ACCOUNT = ApiKind("ServiceAccount", "v1", "serviceaccounts")
+DAEMON_SET = ApiKind("DaemonSet", "apps/v1", "daemonsets")
+DEPLOYMENT = ApiKind("Deployment", "apps/v1", "deployments")
+CLUSTER_ROLE = ApiKind("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles")
+CLUSTER_ROLE_BINDING = ApiKind("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings")
+CRD = ApiKind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
+NRT = ApiKind("NodeResourceTopology", "topology.node.k8s.io/v1alpha2", "noderesourcetopologies")
+NUMATOPOLOGY = ApiKind("Numatopology", "nodeinfo.volcano.sh/v1alpha1", "numatopologies")
+TRAIN_JOB = ApiKind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs")
+CLUSTER_RUNTIME = ApiKind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes")
+NAMESPACED_RUNTIME = ApiKind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes")
 
 
 class Scheduler(str, Enum):
@@ -110,7 +110,7 @@ class Scheduler(str, Enum):
     VOLCANO = "volcano"
 
     @property
-    def topology_kind(self) -> Kind:
+    def topology_kind(self) -> ApiKind:
         return _TOPOLOGY_KINDS[self]
 
     @property

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nemo_numa._cluster import overrides
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, Cluster, MissingApi
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, ClusterApi, MissingApi
 from nemo_numa._cluster.client import Client, as_json_values
 from nemo_numa._cluster.dra.claims import claim_references
 from nemo_numa._cluster.executor import copy_of_kubeflow_executor, gpu_request_problems
@@ -25,7 +25,7 @@ from nemo_numa._cluster.model.trainjob import (
     runtime_scheduler,
     trainer_pod,
 )
-from nemo_numa._cluster.names import TRAIN_JOB, Kind, Object
+from nemo_numa._cluster.names import TRAIN_JOB, ApiKind, Object
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._submit.nemo_run_internals import kubernetes_client
@@ -115,7 +115,7 @@ def _job_as_submitted(executor: Any) -> Object:
     return job
 
 
-def _dry_run(cluster: Cluster, job: Object, validation: str) -> str:
+def _dry_run(cluster: ClusterApi, job: Object, validation: str) -> str:
     """The server's objection to the job, or an empty text. `validation` is "Strict" or "Ignore"."""
     try:
         cluster.create(job, dryRun="All", fieldValidation=validation)
@@ -127,7 +127,7 @@ def _dry_run(cluster: Cluster, job: Object, validation: str) -> str:
     return ""
 
 
-def _unknown_fields(cluster: Cluster, job: Object) -> list[overrides.Path]:
+def _unknown_fields(cluster: ClusterApi, job: Object) -> list[overrides.Path]:
     return [overrides.parse_path(path) for path in _UNKNOWN_FIELD.findall(_dry_run(cluster, job, "Strict"))]
 
 
@@ -136,7 +136,7 @@ def _bare_job(job: Object, spec: Object) -> Object:
     return {**job, "spec": {"runtimeRef": job["spec"]["runtimeRef"], **spec}}
 
 
-def _accepted_form(cluster: Cluster, job: Object) -> str | None:
+def _accepted_form(cluster: ClusterApi, job: Object) -> str | None:
     """The field in which this Trainer takes pod settings, found by offering all three fields."""
     refused = _unknown_fields(cluster, _bare_job(job, {form: [] for form in _FORMS}))
     for form in _FORMS:
@@ -145,7 +145,7 @@ def _accepted_form(cluster: Cluster, job: Object) -> str | None:
     return None
 
 
-def _losses(cluster: Cluster, job: Object, form: str | None) -> tuple[list[overrides.Path], _Replacements]:
+def _losses(cluster: ClusterApi, job: Object, form: str | None) -> tuple[list[overrides.Path], _Replacements]:
     """The fields that the server would drop, and for each a pod template that `form` can carry in its place.
 
     A Trainer that doesn't know `podTemplateOverrides` drops that whole field. Each setting in the field is then listed
@@ -168,7 +168,7 @@ def _losses(cluster: Cluster, job: Object, form: str | None) -> tuple[list[overr
     return dropped, replacements
 
 
-def _get_if_allowed(cluster: Cluster, kind: Kind, name: str, namespace: str) -> Object | None:
+def _get_if_allowed(cluster: ClusterApi, kind: ApiKind, name: str, namespace: str) -> Object | None:
     """The object, or None if it doesn't exist, or {} if the user may not read it, as is common for job submitters."""
     try:
         return cluster.get(kind, name, namespace)
@@ -178,7 +178,7 @@ def _get_if_allowed(cluster: Cluster, kind: Kind, name: str, namespace: str) -> 
         raise
 
 
-def _claim_problems(cluster: Cluster, job: Manifest, runtime: Manifest | None) -> list[str]:
+def _claim_problems(cluster: ClusterApi, job: Manifest, runtime: Manifest | None) -> list[str]:
     """Claims that Trainer would drop, and claims or templates that the runtime names but that don't exist."""
     problems = []
     if dropped := dropped_claims(job, runtime):
@@ -190,7 +190,7 @@ def _claim_problems(cluster: Cluster, job: Manifest, runtime: Manifest | None) -
     return problems
 
 
-def _runtime_problems(cluster: Cluster, job: Manifest) -> list[str]:
+def _runtime_problems(cluster: ClusterApi, job: Manifest) -> list[str]:
     """Check that the job's runtime exists, and that a cloned runtime really names its scheduler."""
     kind, name, namespace = runtime_reference(job)
     runtime = _get_if_allowed(cluster, kind, name, namespace)
@@ -209,7 +209,7 @@ def _runtime_problems(cluster: Cluster, job: Manifest) -> list[str]:
     return problems if runtime else [f"the {kind.name} {name} does not exist", *problems]
 
 
-def _examine(cluster: Cluster, executor: Any) -> Preflight:
+def _examine(cluster: ClusterApi, executor: Any) -> Preflight:
     """Run the dry runs. `executor` is changed, so that it carries the replacements."""
     job = _job_as_submitted(executor)
     form = _accepted_form(cluster, job)
@@ -244,7 +244,7 @@ def preflight(executor: object, *, timeout: float = DEFAULT_TIMEOUT) -> Prefligh
         executor = result.executor  # A copy that loses nothing; raises NumaError if there can be none.
     """
     corrected = copy_of_kubeflow_executor(executor, "preflight")
-    cluster = Cluster(Client.like(kubernetes_client(corrected)), "of the executor", timeout)
+    cluster = ClusterApi(Client.like(kubernetes_client(corrected)), "of the executor", timeout)
     if not corrected.namespace:
         raise InputError("invalid-option", "the executor has no namespace", "set the executor's namespace")
     if not cluster.serves(TRAIN_JOB):

@@ -66,7 +66,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Settings:
+class InstallSettings:
     scheduler: Scheduler
     namespace: str
     policy: Policy
@@ -89,7 +89,7 @@ class Settings:
                 "add --scheduler volcano, --scheduler-image and --exporter-image",
             )
 
-    def for_gpus_of(self, vendor: GpuVendor) -> Settings:
+    def for_gpus_of(self, vendor: GpuVendor) -> InstallSettings:
         """These settings, with the vendor's node label as the GPU selector unless the user named a selector."""
         selector = self.gpu_selector or parse_selector([vendor.node_label], "--gpu-node-selector")
         return replace(self, gpu_selector=selector)

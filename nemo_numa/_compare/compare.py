@@ -15,7 +15,7 @@ from nemo_numa._common.signals import Stopped, stop_signals_raise
 from nemo_numa._compare.comparison import Comparison
 from nemo_numa._compare.metrics import Metric
 from nemo_numa._compare.run_logs import Run, read_run
-from nemo_numa._compare.running import ANOTHER_FOLDER, Limits, Runner, Watcher
+from nemo_numa._compare.running import ANOTHER_FOLDER, RunLimits, Runner, Watcher
 from nemo_numa._compare.sides import Side, Sides, choose_sides
 from nemo_numa._rank.errors import InputError, NumaError, counted
 
@@ -65,7 +65,7 @@ def compare_command(
     *,
     pairs: int,
     warm_up_runs: int,
-    limits: Limits,
+    limits: RunLimits,
     log_dir: Path | None,
     progress: Progress,
 ) -> Comparison:

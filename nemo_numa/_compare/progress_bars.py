@@ -43,7 +43,7 @@ _MOST_BARS = 100
 _LONGEST_LOADING = 3600  # Seconds. A bar with more time than this still to go is taken for training.
 
 
-class _Kind(enum.IntEnum):
+class _BarKind(enum.IntEnum):
     """How a bar is described. A higher kind is more surely the training bar."""
 
     UNNAMED = 0  # Trainer's bars have no description, for training or for evaluation.
@@ -53,7 +53,7 @@ class _Kind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class _Frame:
-    kind: _Kind
+    kind: _BarKind
     epoch: int
     count: int
     total: int | None
@@ -72,7 +72,7 @@ class _Frame:
 
 class BarReader:
     def __init__(self) -> None:
-        self._bars: dict[tuple[_Kind, int | None], _Bar] = {}
+        self._bars: dict[tuple[_BarKind, int | None], _Bar] = {}
         self._latest: _Bar | None = None
         self._loss_follows: _Bar | None = None  # The bar after whose latest frame the job logged its loss.
         self._has_loss = False
@@ -104,7 +104,7 @@ class BarReader:
         return most_values
 
     def _bar_for(self, frame: _Frame) -> _Bar | None:
-        key = frame.kind, (None if frame.kind is _Kind.EPOCH else frame.total)
+        key = frame.kind, (None if frame.kind is _BarKind.EPOCH else frame.total)
         if key not in self._bars and len(self._bars) < _MOST_BARS:
             self._bars[key] = _Bar(frame.kind, frame.total)
         return self._bars.get(key)
@@ -113,13 +113,13 @@ class BarReader:
 class _Bar:
     """One bar, over all its epochs. The first frame that shows a new count gives that step's value."""
 
-    def __init__(self, kind: _Kind, total: int | None) -> None:
+    def __init__(self, kind: _BarKind, total: int | None) -> None:
         self.kind = kind
         self.total = total
         self.longest_clock = 0
         self._by_rate = Series()
         self._by_elapsed_time = Series(needs_mean=True)
-        self._rate_is_epoch_average = kind is _Kind.EPOCH  # Until a frame shows otherwise.
+        self._rate_is_epoch_average = kind is _BarKind.EPOCH  # Until a frame shows otherwise.
         self.surrounds_loss = False  # The job logged its loss between two of this bar's frames.
         self.surrounds_bar = False  # Another bar was drawn between two steps, as when Trainer evaluates.
         # These describe the latest step.
@@ -139,7 +139,7 @@ class _Bar:
 
     @property
     def is_surely_training(self) -> bool:
-        return self.kind is not _Kind.UNNAMED or self.surrounds_loss or self._seconds_left > _LONGEST_LOADING
+        return self.kind is not _BarKind.UNNAMED or self.surrounds_loss or self._seconds_left > _LONGEST_LOADING
 
     def likelihood(self) -> tuple[int, ...]:
         """Higher for a bar that is more likely to be the training bar."""
@@ -162,9 +162,9 @@ class _Bar:
         self.longest_clock = max(self.longest_clock, frame.clock)
 
     def _begins_an_epoch(self, frame: _Frame) -> bool:
-        if self.kind is _Kind.EPOCH:
+        if self.kind is _BarKind.EPOCH:
             return frame.epoch > self._epoch
-        return frame.count == 0 and (self.kind is _Kind.TRAINING or not self.is_unfinished)
+        return frame.count == 0 and (self.kind is _BarKind.TRAINING or not self.is_unfinished)
 
     def _start_epoch(self, epoch: int) -> None:
         self._epoch = epoch
@@ -201,7 +201,7 @@ def _frames_in(text: str) -> Iterator[_Frame]:
         is_rich = pattern is _RICH_FRAME
         description = _DRAWN_BAR.sub("", before).rstrip()
         kind = _kind_of(description)
-        if kind is None or (is_rich and kind is not _Kind.EPOCH):
+        if kind is None or (is_rich and kind is not _BarKind.EPOCH):
             continue
         has_rate = frame["rate"] != "?"  # A bar has no rate at first, even if a resumed job starts it at step 1000.
         epoch = _EPOCH.search(description)
@@ -217,14 +217,14 @@ def _frames_in(text: str) -> Iterator[_Frame]:
         )
 
 
-def _kind_of(description: str) -> _Kind | None:
+def _kind_of(description: str) -> _BarKind | None:
     """None for a bar that is described as something else, such as `Loading checkpoint shards:`."""
     words = _LAUNCHER_PREFIX.sub(" ", description)
     if _NOT_TRAINING.search(words):
         return None
     if _EPOCH.search(description):
-        return _Kind.EPOCH
+        return _BarKind.EPOCH
     if _TRAINING.search(words):
-        return _Kind.TRAINING
+        return _BarKind.TRAINING
     is_described = description.endswith(":") and any(character.isalpha() for character in words)
-    return None if is_described else _Kind.UNNAMED
+    return None if is_described else _BarKind.UNNAMED

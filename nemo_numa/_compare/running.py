@@ -30,7 +30,7 @@ _BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Limits:
+class RunLimits:
     """When compare ends a run. With no limit, a run lasts until the command exits."""
 
     steps: int | None = None  # Values after the warm-up.
@@ -50,7 +50,7 @@ class Watcher(Protocol):
     def warn(self, warning: Notice) -> None: ...
 
 
-def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> Limits:
+def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> RunLimits:
     given = {"--steps": steps, "--seconds": seconds, "--step-timeout": step_timeout}
     for flag, value in given.items():
         if value is not None and not 0 < value < 1e9:
@@ -60,13 +60,13 @@ def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step
             raise InputError("bad-option", cause, "add --metric auto, or another --metric")
     if steps and not (seconds or step_timeout):
         step_timeout = DEFAULT_STEP_TIMEOUT
-    return Limits(steps, seconds, step_timeout)
+    return RunLimits(steps, seconds, step_timeout)
 
 
 class Runner:
     """Runs one command again and again."""
 
-    def __init__(self, command: Sequence[str], metric: Metric, limits: Limits, watcher: Watcher) -> None:
+    def __init__(self, command: Sequence[str], metric: Metric, limits: RunLimits, watcher: Watcher) -> None:
         self._command = command
         self._limits = limits
         self._watcher = watcher

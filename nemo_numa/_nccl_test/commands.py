@@ -28,7 +28,7 @@ _SEVERAL_GPUS = re.compile(r"(?:^| )(?:-[gt] ?|--(?:ngpus|nthreads)[ =])0*(?:[2-
 
 
 @dataclass(frozen=True)
-class Binding:
+class BindingRequest:
     """How to bind the ranks: the binding options that the user gave, and the workers' Python."""
 
     arguments: dict[str, str]
@@ -37,7 +37,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Step:
+class BenchmarkRun:
     """One run of one benchmark."""
 
     benchmark: str
@@ -52,9 +52,9 @@ def plan_steps(
     words: Sequence[str],
     processes: str | None,
     build_dir: str,
-    binding: Binding | None,
+    binding: BindingRequest | None,
     environ: Mapping[str, str],
-) -> list[Step]:
+) -> list[BenchmarkRun]:
     """`words` is the benchmark and its arguments; with none, the usual four run."""
     count = process_count(stack, processes, environ)
     variables = rank_variables(stack, environ)
@@ -67,11 +67,11 @@ def plan_steps(
         program = _program(name, arguments, build_dir)
         for bound in _runs(binding):
             command = mpirun + binding_prefix + program if bound else mpirun + program
-            steps.append(Step(name, command, bound, count, variables))
+            steps.append(BenchmarkRun(name, command, bound, count, variables))
     return steps
 
 
-def _runs(binding: Binding | None) -> list[bool]:
+def _runs(binding: BindingRequest | None) -> list[bool]:
     """For each run of one benchmark, whether it is bound."""
     if binding and binding.pairs:
         return [bound for _, bound in interleaved([True, False], binding.pairs)]
@@ -104,7 +104,7 @@ def _expand_home(word: str) -> str:
 
 
 def _binding_prefix(
-    binding: Binding, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
+    binding: BindingRequest, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
 ) -> list[str]:
     """The words between mpirun and the benchmark that bind each rank."""
     # The workers don't inherit the launcher's NEMO_NUMA_* variables, so their values travel as arguments.

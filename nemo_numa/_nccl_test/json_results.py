@@ -9,7 +9,7 @@ from typing import Any
 
 from nemo_numa._common.inputs import MIB
 from nemo_numa._common.pasted import clean_paste
-from nemo_numa._nccl_test.results import Result, Row, Timing
+from nemo_numa._nccl_test.results import BenchmarkResult, Timing, TimingRow
 from nemo_numa._rank.errors import InputError
 
 _LIMIT = 16 * MIB
@@ -32,20 +32,20 @@ class JsonResults:
             self._lines.append(line)
             self._length += len(line)
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[BenchmarkResult]:
         if not any('"nccl_version"' in line for line in self._lines):
             return []
         if self._length > _LIMIT:
             raise InputError("file-too-large", f"{self._name} is over the limit of {_LIMIT // MIB} MiB", _REMEDY)
         # JSON needs no line breaks, and a terminal may have put one in the middle of a word.
         text = clean_paste("\n".join(self._lines)).replace("\n", "")
-        results: list[Result] = []
+        results: list[BenchmarkResult] = []
         end = 0
         while start := _NOT_SPACE.search(text, end):  # `cat` may have joined several files.
             try:
                 value, end = json.JSONDecoder().raw_decode(text, start.start())
             except (ValueError, RecursionError):  # The file is written as the run goes, so a crash leaves it open.
-                return [*results, Result(self._name)]
+                return [*results, BenchmarkResult(self._name)]
             try:
                 results += map(_result, value if isinstance(value, list) else [value])  # `jq -s` makes a list.
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -63,13 +63,13 @@ def _rank_count(config: Any) -> int:
     return len(devices) if lists_every_gpu else len(devices) * gpus_per_process
 
 
-def _result(document: Any) -> Result:
-    result = Result(os.path.basename(document["args"][0]))
+def _result(document: Any) -> BenchmarkResult:
+    result = BenchmarkResult(os.path.basename(document["args"][0]))
     result.ranks = _rank_count(document.get("config", {}))
     for row in document.get("results", ()):
         # A replayed trace has only the in-place half.
         halves = _timing(row["out_of_place"] or row["in_place"]), _timing(row["in_place"])
-        result.rows.append(Row(int(row["size"]), int(row["count"]), str(row["type"]), str(row["redop"]), *halves))
+        result.rows.append(TimingRow(int(row["size"]), int(row["count"]), str(row["type"]), str(row["redop"]), *halves))
         result.validated |= any(half.wrong is not None for half in halves)
     if bounds := document.get("out_of_bounds"):
         result.out_of_bounds = int(bounds["count"])

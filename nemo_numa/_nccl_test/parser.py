@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 
 from nemo_numa._common.log_stream import messages
-from nemo_numa._nccl_test.results import TOO_FEW_GPUS, Launch, Result, Row, Timing
+from nemo_numa._nccl_test.results import TOO_FEW_GPUS, BenchmarkResult, Launch, Timing, TimingRow
 from nemo_numa._rank.errors import InputError
 
 MOST_ROWS = 200_000
@@ -53,11 +53,11 @@ class OutputParser:
     """Feed it lines; `results` has one entry for each table."""
 
     def __init__(self, name: str, bound: bool | None = None, launch: Launch | None = None) -> None:
-        self.results: list[Result] = []
+        self.results: list[BenchmarkResult] = []
         self._name, self._bound = name, bound
         self._launch = launch or Launch()
         # mpirun folds its messages, so this result's failure goes on in the next line.
-        self._failing: Result | None = None
+        self._failing: BenchmarkResult | None = None
         self._rows = 0
         self._columns = _USUAL_COLUMNS  # Of the out-of-place half. The in-place half repeats them.
         self._has_root: bool | None = None
@@ -158,16 +158,16 @@ class OutputParser:
         else:
             row.interrupted = True
 
-    def _current_result(self) -> Result:
+    def _current_result(self) -> BenchmarkResult:
         """The result whose table has not ended yet, or else a new one."""
         if self.results and self.results[-1].avg_busbw is None:
             return self.results[-1]
         return self._new_result()
 
-    def _new_result(self) -> Result:
+    def _new_result(self) -> BenchmarkResult:
         self._count_row()
         self._unfinished, self._openings = None, set()
-        self.results.append(Result(self._name, self._bound, self._launch))
+        self.results.append(BenchmarkResult(self._name, self._bound, self._launch))
         return self.results[-1]
 
     def _add_cells(self, row: _UnfinishedRow, words: list[str]) -> None:
@@ -195,7 +195,7 @@ class OutputParser:
         if out_of_place[3] != "N/A" or in_place[3] != "N/A":
             result.validated = True
         size, count, data_type, redop, _ = start.groups()
-        row = Row(int(size), int(count), data_type, redop, self._timing(out_of_place), self._timing(in_place))
+        row = TimingRow(int(size), int(count), data_type, redop, self._timing(out_of_place), self._timing(in_place))
         result.rows.append(row)
 
     def _timing(self, cells: list[str]) -> Timing:

@@ -24,7 +24,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Row:
+class TimingRow:
     size: int
     count: int
     type: str
@@ -54,11 +54,11 @@ class Launch:
 
 
 @dataclass
-class Result:
+class BenchmarkResult:
     benchmark: str
     bound: bool | None = None  # A log doesn't always say.
     launch: Launch = field(default_factory=Launch)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TimingRow] = field(default_factory=list)
     ranks: int = 0  # The highest rank in the device list, plus one.
     device_list_is_cut: bool = False  # A paste left out some of the list, so there may be more ranks.
     validated: bool = False

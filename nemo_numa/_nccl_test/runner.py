@@ -17,20 +17,20 @@ from nemo_numa._common.notices import notices_json
 from nemo_numa._common.pasted import COLOUR_CODE
 from nemo_numa._common.ratios import Ratio, paired_ratio
 from nemo_numa._common.signals import EXIT_INTERRUPTED, Stopped, stop_signals_raise
-from nemo_numa._nccl_test.commands import Step
+from nemo_numa._nccl_test.commands import BenchmarkRun
 from nemo_numa._nccl_test.json_results import JsonResults
 from nemo_numa._nccl_test.parser import STEP_LINE, OutputParser
-from nemo_numa._nccl_test.results import Launch, Result
+from nemo_numa._nccl_test.results import BenchmarkResult, Launch
 from nemo_numa._rank.errors import EXIT_FINDING, InputError, Notice
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BandwidthComparison:
     """The paired runs of one benchmark under --compare."""
 
     benchmark: str
-    unbound: list[Result]
-    bound: list[Result]
+    unbound: list[BenchmarkResult]
+    bound: list[BenchmarkResult]
 
     @property
     def ratio(self) -> Ratio:
@@ -44,7 +44,7 @@ class Comparison:
         return [(size, fmean(unbound[size]), fmean(bound[size])) for size in unbound if size in bound]
 
 
-def _busbw_by_size(results: list[Result]) -> dict[int, list[float]]:
+def _busbw_by_size(results: list[BenchmarkResult]) -> dict[int, list[float]]:
     figures = defaultdict(list)
     for result in results:
         for row in result.rows:
@@ -53,11 +53,11 @@ def _busbw_by_size(results: list[Result]) -> dict[int, list[float]]:
 
 
 @dataclass
-class Outcome:
+class FabricReport:
     """All that one `nccl-test` command found."""
 
     min_busbw: float | None
-    results: list[Result] = field(default_factory=list)
+    results: list[BenchmarkResult] = field(default_factory=list)
     findings: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     stopped_with: int = 0  # The exit code of the run that failed or was interrupted.
@@ -67,7 +67,7 @@ class Outcome:
         return self.stopped_with or (EXIT_FINDING if self.findings else 0)
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[BandwidthComparison]:
         """A comparison for each benchmark that has a finished pair of runs."""
         found = []
         for name in dict.fromkeys(result.benchmark for result in self.results):
@@ -75,10 +75,10 @@ class Outcome:
             unbound = [run for run in runs if run.bound is False]
             bound = [run for run in runs if run.bound is True]
             if pairs := min(len(unbound), len(bound)):
-                found.append(Comparison(name, unbound[:pairs], bound[:pairs]))
+                found.append(BandwidthComparison(name, unbound[:pairs], bound[:pairs]))
         return found
 
-    def add(self, results: list[Result]) -> None:
+    def add(self, results: list[BenchmarkResult]) -> None:
         self.results += results
         for result in results:
             self.findings += result.findings(self.min_busbw)
@@ -102,8 +102,8 @@ class Outcome:
         }
 
 
-def read_logs(paths: Sequence[str], min_busbw: float | None) -> Outcome:
-    outcome = Outcome(min_busbw)
+def read_logs(paths: Sequence[str], min_busbw: float | None) -> FabricReport:
+    outcome = FabricReport(min_busbw)
     for log in map(LogStream, paths):
         parser, document = OutputParser(log.name), JsonResults(log.name)
         for line in log.lines():
@@ -125,15 +125,15 @@ def read_logs(paths: Sequence[str], min_busbw: float | None) -> Outcome:
     return outcome
 
 
-def run_steps(steps: Sequence[Step], min_busbw: float | None, echo: Callable[[str], None]) -> Outcome:
+def run_steps(steps: Sequence[BenchmarkRun], min_busbw: float | None, echo: Callable[[str], None]) -> FabricReport:
     """`echo` gets each line of output as it comes. The first run that fails is the last."""
-    outcome = Outcome(min_busbw)
+    outcome = FabricReport(min_busbw)
     any_bound = any(step.bound for step in steps)
     results_needed = min_busbw is not None or len({step.bound for step in steps}) > 1
     try:
         with stop_signals_raise():
             for number, step in enumerate(steps, 1):
-                name = Result(os.path.basename(step.benchmark), step.bound if any_bound else None)
+                name = BenchmarkResult(os.path.basename(step.benchmark), step.bound if any_bound else None)
                 echo(f"{STEP_LINE}{number}/{len(steps)}: {name.label}")
                 _run_step(step, name, outcome, results_needed, echo)
                 if outcome.stopped_with:
@@ -144,7 +144,9 @@ def run_steps(steps: Sequence[Step], min_busbw: float | None, echo: Callable[[st
     return outcome
 
 
-def _run_step(step: Step, name: Result, outcome: Outcome, results_needed: bool, echo: Callable[[str], None]) -> None:
+def _run_step(
+    step: BenchmarkRun, name: BenchmarkResult, outcome: FabricReport, results_needed: bool, echo: Callable[[str], None]
+) -> None:
     """`name` is an empty result that holds the step's name, and whether the step is bound."""
     parser = OutputParser(name.benchmark, name.bound, Launch(is_one_run=True, processes=step.processes))
     job = JobRanks()

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from nemo_numa._cluster import client
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.names import NAMESPACE, NODE
 from nemo_numa._rank.errors import InputError
 from tests.cluster.support.control_plane import write_kubeconfig
@@ -54,7 +54,7 @@ def served(tmp_path):
 
         def serve(*given):
             answers.extend(given)
-            return connect(Target(str(path), timeout=20)), requests
+            return connect(ClusterTarget(str(path), timeout=20)), requests
 
         yield serve
         server.shutdown()

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from nemo_numa._cluster import api, names
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from tests.cluster.support.control_plane import CONTEXT, eventually, free_ports, write_kubeconfig
 from tests.cluster.support.objects import container, node, nrt, numatopology, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line
@@ -50,14 +50,14 @@ def test_lists_are_paged_and_a_trainjobs_runtime_is_fetched(plane, save, monkeyp
     plane.create(*(found for n in range(5) for found in (node(f"n{n}", labels={"pool": "ab"[n % 2]}), nrt(f"n{n}"))))
     monkeypatch.setattr(api, "PAGE_SIZE", 2)
     pages = []
-    request = api.Cluster.request
+    request = api.ClusterApi.request
 
     def recording(*args, **query):
         answer = request(*args, **query)
         pages.append(len(answer.get("items", ())))
         return answer
 
-    monkeypatch.setattr(api.Cluster, "request", recording)
+    monkeypatch.setattr(api.ClusterApi, "request", recording)
     nodes = cluster_command("fit", save("job.json", trainjob()), "--json").json["nodes"]
     assert [found["verdict"] for found in nodes] == ["fits", "never", "fits", "never", "fits"]
     assert [size for size in pages if size] == [2, 2, 1] * 2
@@ -162,7 +162,7 @@ def write_plugin(folder, status):
 def test_a_credential_plugin_is_called_as_kubectl_calls_it_and_again_once_its_token_expires(plane, tmp_path):
     user = write_plugin(tmp_path, {"token": "nobody", "expirationTimestamp": "2020-01-01T00:00:00Z"})
     path = plane.kubeconfig_for(user, tmp_path / "config")
-    cluster = connect(Target(str(path)))
+    cluster = connect(ClusterTarget(str(path)))
     write_plugin(tmp_path, {"token": "admin", "expirationTimestamp": "2999-01-01T00:00:00.123456789Z"})
     for _ in range(3):
         assert cluster.get(names.NAMESPACE, "default")
@@ -190,7 +190,7 @@ def test_a_credential_plugin_may_hand_out_a_client_certificate(plane, tmp_path):
         threading.Thread(target=server.handle_request, daemon=True).start()
         trust = {"certificate-authority": os.path.relpath(certificate, tmp_path)}
         path = write_kubeconfig(tmp_path / "config", f"https://127.0.0.1:{server.server_port}", user, **trust)
-        assert connect(Target(str(path))).version() == "v1"
+        assert connect(ClusterTarget(str(path))).version() == "v1"
 
 
 def test_a_missing_credential_plugin_is_named(tmp_path):

@@ -216,8 +216,8 @@ def test_uninstall_deletes_nobodys_volcano_jobs_or_queues(plane, monkeypatch):
         assert plane.names_of(DEPLOYMENT) and plane.names_of(DAEMON_SET)
         return result.stderr.splitlines()[-1]
 
-    job = names.Kind("Job", "batch.volcano.sh/v1alpha1", "jobs")
-    queue = names.Kind("Queue", "scheduling.volcano.sh/v1beta1", "queues")
+    job = names.ApiKind("Job", "batch.volcano.sh/v1alpha1", "jobs")
+    queue = names.ApiKind("Queue", "scheduling.volcano.sh/v1beta1", "queues")
     install(scheduler="volcano")
     for kind in (job, queue):
         plane.await_crd(kind)

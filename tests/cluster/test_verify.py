@@ -6,13 +6,13 @@ import pytest
 import yaml
 
 from nemo_numa._cluster import names
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import results
 from nemo_numa._cluster.verify.command import probe_command
-from nemo_numa._cluster.verify.evidence import Evidence
+from nemo_numa._cluster.verify.evidence import EvidenceFolder
 from nemo_numa._cluster.verify.workspace import workspace
 from nemo_numa._submit.archive import zip_as_argument
 from tests.cluster.support.control_plane import eventually
@@ -152,19 +152,19 @@ TOPOLOGY = read_node_resource_topology(as_object(nrt(), "test"))
 )
 def test_what_a_misaligned_job_is_told(seen, word):
     finding = results.judge_aligned("job", seen, 2, TOPOLOGY)
-    assert finding.status is Status.FAIL
+    assert finding.status is CheckStatus.FAIL
     assert word in finding.remedy
 
 
 def test_a_map_that_contradicts_the_topology_object_fails():
     finding = results.judge_map("probe", results.ProbeResult({str(gpu): 0 for gpu in range(8)}, [0], [0]), TOPOLOGY)
-    assert finding.status is Status.FAIL
+    assert finding.status is CheckStatus.FAIL
     assert "8 on NUMA node 0; but" in finding.detail
 
 
 def test_outside_text_stays_text_in_the_summary(tmp_path):
-    finding = Finding("probe", Status.FAIL, "a|b\n# <img> [x](y)")
-    Evidence(tmp_path).summarize({"Context": "`*c*`"}, [finding], "FAIL")
+    finding = ClusterCheck("probe", CheckStatus.FAIL, "a|b\n# <img> [x](y)")
+    EvidenceFolder(tmp_path).summarize({"Context": "`*c*`"}, [finding], "FAIL")
     summary = (tmp_path / "summary.md").read_text()
     assert "- Context: \\`\\*c\\*\\`\n" in summary
     assert "| probe | FAIL | a\\|b\\\\n\\# \\<img\\> \\[x\\](y) |  |\n" in summary

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from nemo_numa._compare.metrics import choose_metric
 from nemo_numa._compare.run_logs import read_run
-from nemo_numa._compare.running import Limits, Runner
+from nemo_numa._compare.running import RunLimits, Runner
 from nemo_numa._rank.errors import InputError, NumaError
 from tests.support.paths import TOOLS, require_program
 
@@ -101,7 +101,7 @@ def test_a_run_is_not_ended_at_its_loading_bar():
 
     def run(script, timeout):
         metric = choose_metric("tqdm")
-        runner = Runner(["sh", "-c", script], metric, Limits(steps=5, step_timeout=timeout), GoOnOnceRead())
+        runner = Runner(["sh", "-c", script], metric, RunLimits(steps=5, step_timeout=timeout), GoOnOnceRead())
         runner.run("binding off", {}, metric, Path("run.log"))
         return read_run("run.log", False, metric)
 
@@ -187,7 +187,7 @@ def test_a_real_endless_training_is_timed_and_ended(program, kind):
     Path("train.py").write_text(program)
     metric = choose_metric("auto", skip=8)
     variables = {"BAR": kind, "HF_HUB_OFFLINE": "1", "HF_HOME": os.getcwd(), "OMP_NUM_THREADS": "1"}
-    Runner([python, "train.py"], metric, Limits(steps=4, step_timeout=300), Quiet()).run(
+    Runner([python, "train.py"], metric, RunLimits(steps=4, step_timeout=300), Quiet()).run(
         "binding off", variables, metric, Path("run.log")
     )
     run = read_run("run.log", False, metric)

@@ -23,8 +23,8 @@ from nemo_numa._cluster.admission.managers import (
     zone_sets,
 )
 from nemo_numa._cluster.model.quantity import ONE, Amounts, format_quantity, is_extended, is_memory
-from nemo_numa._cluster.model.topology import Topology
-from nemo_numa._cluster.model.workload import Container, Role, Workload, running_peak
+from nemo_numa._cluster.model.topology import ZoneTopology
+from nemo_numa._cluster.model.workload import Container, ContainerRole, Workload, running_peak
 from nemo_numa._cluster.names import Policy
 
 _REFUSAL = "TopologyAffinityError"
@@ -33,7 +33,7 @@ Admission = dict[str, set[int]]  # The zones that each aligned resource comes fr
 _NeedsByManager = dict[Manager, Amounts]
 
 
-def admit(workload: Workload, topology: Topology) -> Admission | Rejection:
+def admit(workload: Workload, topology: ZoneTopology) -> Admission | Rejection:
     """Serve the pod's containers in the order in which they start.
 
     Rule: in pod scope one hint is chosen for the whole pod, and in container scope one for each container. So under
@@ -70,13 +70,15 @@ def admit(workload: Workload, topology: Topology) -> Admission | Rejection:
             used = manager.allocate(own_needs, role, hint)
             if isinstance(used, Rejection):
                 return used
-            if pod_hint or role is not Role.INIT:  # An init container's own zones are not where the pod will run.
+            if (
+                pod_hint or role is not ContainerRole.INIT
+            ):  # An init container's own zones are not where the pod will run.
                 for resource in own_needs:
                     admission.setdefault(resource, set()).update(used)
     return admission
 
 
-def _aligned_needs(container: Container, workload: Workload, topology: Topology) -> Amounts:
+def _aligned_needs(container: Container, workload: Workload, topology: ZoneTopology) -> Amounts:
     """The requests that the kubelet aligns.
 
     Rule: devices are always aligned. Memory is aligned only in a Guaranteed pod. CPUs need a Guaranteed pod and a

@@ -13,7 +13,7 @@ from itertools import islice
 from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, fewest_zones
 from nemo_numa._cluster.model.quantity import ONE, Amounts, format_amounts, is_memory
 from nemo_numa._cluster.model.topology import Zone
-from nemo_numa._cluster.model.workload import Role
+from nemo_numa._cluster.model.workload import ContainerRole
 
 ZoneSet = frozenset[int]
 ZonesById = dict[int, Zone]  # The managers share one such dict, and update it as they allocate.
@@ -101,10 +101,10 @@ class DeviceManager:
             return None
         return f"an init container's {self._resource} ties the later containers to {_names(self._reusable)}"
 
-    def allocate(self, needs: Amounts, role: Role, hint: Hint) -> ZoneSet | Rejection:
+    def allocate(self, needs: Amounts, role: ContainerRole, hint: Hint) -> ZoneSet | Rejection:
         for zone, amount in self._pick(needs[self._resource], hint).items():
             self._reusable[zone] -= self._reused(zone, amount)
-            if role is Role.INIT:
+            if role is ContainerRole.INIT:
                 self._reusable[zone] += amount
             else:
                 self._zones[zone] = self._zones[zone].without({self._resource: amount})
@@ -231,7 +231,7 @@ class MemoryManager:
                 return f"{holder}, so the memory manager gives none on {_names(candidate)}"
         return None
 
-    def allocate(self, needs: Amounts, role: Role, hint: Hint) -> ZoneSet | Rejection:
+    def allocate(self, needs: Amounts, role: ContainerRole, hint: Hint) -> ZoneSet | Rejection:
         group = self._choose_group(needs, hint)
         if group is None:
             return self._failure(needs, hint)
@@ -239,7 +239,7 @@ class MemoryManager:
         reusable = self._reusable.setdefault(group, {})
         for name, need in needs.items():
             reused = min(need, reusable.get(name, 0))
-            reusable[name] = reusable.get(name, 0) - reused + (need if role is Role.INIT else 0)
+            reusable[name] = reusable.get(name, 0) - reused + (need if role is ContainerRole.INIT else 0)
             left = need - reused
             for zone in sorted(group):
                 taken = min(left, _free(self._zones, [zone], name))

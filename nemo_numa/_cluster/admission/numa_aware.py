@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from nemo_numa._cluster.admission.alignment import Rejection, Zones, fewest_zones, sets_with_room, take
 from nemo_numa._cluster.gpus import NVIDIA
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE, Amounts
-from nemo_numa._cluster.model.topology import Topology
-from nemo_numa._cluster.model.workload import Container, Role, Workload
+from nemo_numa._cluster.model.topology import ZoneTopology
+from nemo_numa._cluster.model.workload import Container, ContainerRole, Workload
 from nemo_numa._cluster.names import Policy
 
 _MAX_SCORE = 100
@@ -21,7 +21,7 @@ def _annotated(workload: Workload) -> bool:
     return workload.volcano_policy not in ("", Policy.NONE.value)
 
 
-def _policy_mismatch(wanted: str, topology: Topology | None) -> Rejection | None:
+def _policy_mismatch(wanted: str, topology: ZoneTopology | None) -> Rejection | None:
     """A pod that names a policy in its annotation may go only to nodes with exactly that policy."""
     if topology is None:
         return Rejection(f"the pod asks for the policy {wanted}, and the node has no Numatopology")
@@ -64,7 +64,7 @@ def _preferred_sets(needs: Amounts, zones: Zones, policy: Policy) -> dict[str, Z
     return None
 
 
-def _aligned_requests(container: Container, topology: Topology) -> Amounts:
+def _aligned_requests(container: Container, topology: ZoneTopology) -> Amounts:
     needs = {}
     for name in ("cpu", NVIDIA.resource):
         amount = container.requests.get(name, 0)
@@ -73,12 +73,12 @@ def _aligned_requests(container: Container, topology: Topology) -> Amounts:
     return needs
 
 
-def _place(workload: Workload, topology: Topology) -> int | Rejection:
+def _place(workload: Workload, topology: ZoneTopology) -> int | Rejection:
     """How many zones the pod would use, when its containers are placed one after another."""
     zones: Zones = topology.zones
     for container in workload.containers:
         needs = _aligned_requests(container, topology)
-        if container.role is not Role.APP or not needs:
+        if container.role is not ContainerRole.APP or not needs:
             continue
         chosen = _preferred_sets(needs, zones, topology.policy)
         if chosen is None and topology.policy.can_refuse:
@@ -89,7 +89,7 @@ def _place(workload: Workload, topology: Topology) -> int | Rejection:
     return sum(before.free != after.free for before, after in zip(topology.zones, zones, strict=True))
 
 
-def rejection(workload: Workload, node: Node) -> Rejection | None:
+def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:
     """Why the plugin keeps the pod off the node, or None. The plugin checks only Guaranteed pods."""
     topology = node.topology
     if not workload.guaranteed:
@@ -102,7 +102,7 @@ def rejection(workload: Workload, node: Node) -> Rejection | None:
     return placed if isinstance(placed, Rejection) else None
 
 
-def scores(workload: Workload, candidates: list[Node]) -> dict[str, int]:
+def scores(workload: Workload, candidates: list[ClusterNode]) -> dict[str, int]:
     """Fewer zones score higher. If the pod takes one zone on node A and two on node B, A scores 50 and B scores 0."""
     if not (workload.guaranteed and _annotated(workload)):
         return {node.name: 0 for node in candidates}

@@ -8,10 +8,10 @@ from __future__ import annotations
 from enum import Enum
 
 from nemo_numa._cluster.admission.alignment import Rejection, Zones, take
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, is_extended, is_memory, peak, total, whole
 from nemo_numa._cluster.model.topology import Zone
-from nemo_numa._cluster.model.workload import Role, Workload
+from nemo_numa._cluster.model.workload import ContainerRole, Workload
 from nemo_numa._cluster.names import Policy
 
 ON_EVERY_NODE = ("cpu", "memory", "pods", "ephemeral-storage")
@@ -32,12 +32,12 @@ def _pod_requests(workload: Workload) -> Amounts:
     The plugin counts a sidecar as an init container that ends. So a sidecar with 10 CPUs and a container with 40
     count as 40 here, and as 50 to the kubelet.
     """
-    apps = total(*(container.requests for container in workload.containers if container.role is Role.APP))
-    inits = (container.requests for container in workload.containers if container.role is not Role.APP)
+    apps = total(*(container.requests for container in workload.containers if container.role is ContainerRole.APP))
+    inits = (container.requests for container in workload.containers if container.role is not ContainerRole.APP)
     return total(peak(apps, *inits), workload.overhead)
 
 
-def _needs(requests: Amounts, workload: Workload, node: Node, zones: Zones, message: str) -> Amounts | Rejection:
+def _needs(requests: Amounts, workload: Workload, node: ClusterNode, zones: Zones, message: str) -> Amounts | Rejection:
     """What one zone must have free. An amount of 0 means that the zone only has to list the resource.
 
     A device that no zone lists passes unchecked. CPUs or memory that no zone lists fail in every pod, but their
@@ -71,7 +71,7 @@ def _requests_device(workload: Workload) -> bool:
     return any(any(map(is_extended, container.requests)) for container in workload.containers)
 
 
-def rejection(workload: Workload, node: Node) -> Rejection | None:
+def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:
     """Why the plugin keeps the pod off the node, or None."""
     topology = node.topology
     if topology is None or topology.policy is not Policy.SINGLE_NUMA_NODE:
@@ -84,7 +84,7 @@ def rejection(workload: Workload, node: Node) -> Rejection | None:
         steps.append(("pod", _pod_requests(workload), False))
     else:
         for container in workload.containers:
-            steps.append((container.role.value, container.requests, container.role is Role.APP))
+            steps.append((container.role.value, container.requests, container.role is ContainerRole.APP))
     zones: Zones = topology.zones
     for what, requests, uses_up in steps:
         message = f"cannot align {what}"
@@ -120,7 +120,7 @@ def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> i
     return min(scores, default=0)
 
 
-def score(workload: Workload, node: Node, strategy: Strategy) -> int:
+def score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
     """The node's score, from 0 to 100. A pod that is not Guaranteed scores 100 everywhere."""
     if not workload.guaranteed:
         return _MAX_SCORE

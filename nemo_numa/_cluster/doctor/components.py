@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.names import CONFIG_MAP, CRD, TRAIN_JOB, Object, Scheduler, minor_of
 from nemo_numa._cluster.schedulers import PROFILES
@@ -16,52 +16,52 @@ from nemo_numa._rank.errors import counted
 _TRAINER_VERSIONS = {"podTemplateOverrides": "2.1", "runtimePatches": "2.2 or later", "podSpecOverrides": "2.0"}
 
 
-def check_releases(helm: Helm, scheduler: Scheduler) -> Finding:
+def check_releases(helm: Helm, scheduler: Scheduler) -> ClusterCheck:
     names = PROFILES[scheduler].release_names
     found = [release for release in helm.releases() if release["name"] in names]
     detail = ", ".join(f"{one['namespace']}/{one['name']} ({one['chart']}) is {one['status']}" for one in found)
     if any(release["status"] != "deployed" for release in found):
         remedy = f"see helm history; roll a pending release back, and run {scheduler.install_command} again"
-        return Finding("releases", Status.FAIL, detail, remedy)
+        return ClusterCheck("releases", CheckStatus.FAIL, detail, remedy)
     installed = {release["name"] for release in found}
     if missing := [name for name in names if name not in installed]:
         remedy = f"run {scheduler.install_command}, unless that part is installed another way"
-        return Finding("releases", Status.WARN, f"no Helm release {' or '.join(missing)}", remedy)
-    return Finding("releases", Status.PASS, detail)
+        return ClusterCheck("releases", CheckStatus.WARN, f"no Helm release {' or '.join(missing)}", remedy)
+    return ClusterCheck("releases", CheckStatus.PASS, detail)
 
 
-def check_crd(cluster: Cluster, scheduler: Scheduler) -> Finding:
+def check_crd(cluster: ClusterApi, scheduler: Scheduler) -> ClusterCheck:
     kind = scheduler.topology_kind
     if cluster.serves(kind):
-        return Finding("crd", Status.PASS, f"{kind.name} is served as {kind.api_version}")
+        return ClusterCheck("crd", CheckStatus.PASS, f"{kind.name} is served as {kind.api_version}")
     detail = f"{kind.crd} is not served as {kind.api_version}"
-    return Finding("crd", Status.FAIL, detail, f"run {scheduler.install_command}")
+    return ClusterCheck("crd", CheckStatus.FAIL, detail, f"run {scheduler.install_command}")
 
 
 def _describe_pods(workload: Object) -> str:
     return f"kubectl describe pods -n {workload['metadata']['namespace']} -l {pod_selector(workload)}"
 
 
-def check_exporter(cluster: Cluster, scheduler: Scheduler) -> Finding:
+def check_exporter(cluster: ClusterApi, scheduler: Scheduler) -> ClusterCheck:
     exporters = find_exporters(cluster, scheduler)
     if not exporters:
         remedy = f"run {scheduler.install_command}"
-        return Finding("exporter", Status.FAIL, "no DaemonSet publishes the topology", remedy)
+        return ClusterCheck("exporter", CheckStatus.FAIL, "no DaemonSet publishes the topology", remedy)
     details = []
     for exporter in exporters:
         ready = exporter.get("status", {}).get("numberReady", 0)
         wanted = exporter.get("status", {}).get("desiredNumberScheduled", 0)
         details.append(f"{label_of(exporter)} has {ready} of {counted(wanted, 'pod')} ready")
         if not wanted:
-            return Finding(
-                "exporter", Status.FAIL, details[-1], "install with a --gpu-node-selector that matches a node"
+            return ClusterCheck(
+                "exporter", CheckStatus.FAIL, details[-1], "install with a --gpu-node-selector that matches a node"
             )
         if ready < wanted:
-            return Finding("exporter", Status.FAIL, details[-1], f"see {_describe_pods(exporter)}")
-    return Finding("exporter", Status.PASS, "; ".join(details))
+            return ClusterCheck("exporter", CheckStatus.FAIL, details[-1], f"see {_describe_pods(exporter)}")
+    return ClusterCheck("exporter", CheckStatus.PASS, "; ".join(details))
 
 
-def _enables_plugin(cluster: Cluster, deployment: Object, plugin: str) -> bool:
+def _enables_plugin(cluster: ClusterApi, deployment: Object, plugin: str) -> bool:
     """Whether one of the scheduler's ConfigMaps names the plugin, in YAML or JSON, outside a comment."""
     named = re.compile(rf"^[^#\n]*name\"?:\s*\"?{plugin}\b", re.MULTILINE)
     for volume in deployment["spec"]["template"]["spec"].get("volumes", ()):
@@ -72,22 +72,22 @@ def _enables_plugin(cluster: Cluster, deployment: Object, plugin: str) -> bool:
     return False
 
 
-def check_scheduler(cluster: Cluster, scheduler: Scheduler) -> Finding:
+def check_scheduler(cluster: ClusterApi, scheduler: Scheduler) -> ClusterCheck:
     """Is the scheduler running, with its NUMA plugin on, and in a version that suits the cluster?"""
     profile = PROFILES[scheduler]
     deployment = find_scheduler(cluster, scheduler)
     install = f"run {scheduler.install_command}"
     if deployment is None:
         detail = f"{scheduler.value} is not installed; pods that name it stay Pending without an event"
-        return Finding("scheduler", Status.FAIL, detail, install)
+        return ClusterCheck("scheduler", CheckStatus.FAIL, detail, install)
     ready = deployment.get("status", {}).get("readyReplicas", 0)
     wanted = deployment["spec"].get("replicas", 1)
     detail = f"{label_of(deployment)} has {ready} of {counted(wanted, 'pod')} ready"
     if ready < max(wanted, 1):
-        return Finding("scheduler", Status.FAIL, detail, f"see {_describe_pods(deployment)}")
+        return ClusterCheck("scheduler", CheckStatus.FAIL, detail, f"see {_describe_pods(deployment)}")
     if not _enables_plugin(cluster, deployment, profile.plugin):
         detail = f"the configuration of {label_of(deployment)} does not enable {profile.plugin}"
-        return Finding("scheduler", Status.FAIL, detail, f"{install}, or take the values from cluster render")
+        return ClusterCheck("scheduler", CheckStatus.FAIL, detail, f"{install}, or take the values from cluster render")
     if profile.follows_kubernetes_version:
         image = deployment["spec"]["template"]["spec"]["containers"][0]["image"]
         without_digest = image.partition("@")[0]
@@ -95,8 +95,10 @@ def check_scheduler(cluster: Cluster, scheduler: Scheduler) -> Finding:
         version = cluster.version()
         if minor_of(tag) not in (None, minor_of(version)):
             remedy = f"{install} with the --chart-version of the same minor version, if there is one"
-            return Finding("scheduler", Status.WARN, f"the scheduler is {tag} and Kubernetes is {version}", remedy)
-    return Finding("scheduler", Status.PASS, detail)
+            return ClusterCheck(
+                "scheduler", CheckStatus.WARN, f"the scheduler is {tag} and Kubernetes is {version}", remedy
+            )
+    return ClusterCheck("scheduler", CheckStatus.PASS, detail)
 
 
 def _spec_fields(crd: Object) -> set[str]:
@@ -108,18 +110,18 @@ def _spec_fields(crd: Object) -> set[str]:
     return fields
 
 
-def check_trainer(cluster: Cluster) -> Finding:
+def check_trainer(cluster: ClusterApi) -> ClusterCheck:
     """Does the installed Trainer take the field in which NeMo-Run sends pod settings?"""
     crd = cluster.get(CRD, TRAIN_JOB.crd)
     if crd is None:
         remedy = "install Trainer if you want to use KubeflowExecutor"
-        return Finding("trainer", Status.SKIP, "Kubeflow Trainer is not installed", remedy)
+        return ClusterCheck("trainer", CheckStatus.SKIP, "Kubeflow Trainer is not installed", remedy)
     fields = _spec_fields(crd)
     form = next((form for form in _TRAINER_VERSIONS if form in fields), None)
     detail = "Trainer accepts no known pod overrides"
     if form:
         detail = f"Trainer {_TRAINER_VERSIONS[form]} accepts {form}"
     if form == "podTemplateOverrides":
-        return Finding("trainer", Status.PASS, f"{detail}, which NeMo-Run sends")
+        return ClusterCheck("trainer", CheckStatus.PASS, f"{detail}, which NeMo-Run sends")
     detail += "; NeMo-Run's podTemplateOverrides, which holds the workdir volume, is silently dropped"
-    return Finding("trainer", Status.WARN, detail, "submit with nemo_numa.preflight(executor).executor")
+    return ClusterCheck("trainer", CheckStatus.WARN, detail, "submit with nemo_numa.preflight(executor).executor")

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.doctor import components, gpu_use
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
 from nemo_numa._cluster.doctor.hosts import check_hosts
 from nemo_numa._cluster.doctor.topologies import check_topologies
 from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.fit.object_source import LiveCluster
 from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.helm.program import Helm
-from nemo_numa._cluster.model.nodes import Inventory, Node, read_inventory
+from nemo_numa._cluster.model.nodes import ClusterNode, Inventory, read_inventory
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.names import DEFAULT_SCHEDULER, NODE, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
@@ -24,22 +24,22 @@ from nemo_numa._rank.errors import InputError
 
 @dataclass(frozen=True)
 class Examination:
-    findings: list[Finding]
+    findings: list[ClusterCheck]
     inventory: Inventory
     topology_objects: list[Object]
 
 
-def _attempt(check: str, run: Callable[[], Finding]) -> Finding:
+def _attempt(check: str, run: Callable[[], ClusterCheck]) -> ClusterCheck:
     """Run one check, or skip it. A user who may not read everything, or has no Helm, still gets the other answers."""
     try:
         return run()
     except InputError as error:
         if error.code not in ("forbidden", "missing-helm", "helm-failed"):
             raise
-        return Finding(check, Status.SKIP, error.cause, error.remedy)
+        return ClusterCheck(check, CheckStatus.SKIP, error.cause, error.remedy)
 
 
-def installed_scheduler(cluster: Cluster) -> Scheduler:
+def installed_scheduler(cluster: ClusterApi) -> Scheduler:
     """The scheduler that has topology objects. A CRD alone says little, because other tools install the CRDs too."""
     served = [one for one in Scheduler if cluster.serves(one.topology_kind)]
     for scheduler in served:
@@ -48,7 +48,7 @@ def installed_scheduler(cluster: Cluster) -> Scheduler:
     return served[0] if served else DEFAULT_SCHEDULER
 
 
-def _with_dra_gpus(cluster: Cluster, nodes: list[Node]) -> list[Node]:
+def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[ClusterNode]:
     """Mark the nodes whose GPUs come from a DRA driver. Their Node objects show no GPUs at all."""
     if all(node.gpus for node in nodes):
         return nodes
@@ -64,11 +64,11 @@ def _with_dra_gpus(cluster: Cluster, nodes: list[Node]) -> list[Node]:
     return marked
 
 
-def examine(cluster: Cluster, target: Target, scheduler: Scheduler) -> Examination:
+def examine(cluster: ClusterApi, target: ClusterTarget, scheduler: Scheduler) -> Examination:
     kind = scheduler.topology_kind
     objects = [as_object(found, "the cluster", NODE.name) for found in cluster.list(NODE)]
     crd = components.check_crd(cluster, scheduler)
-    topologies = list(cluster.list(kind)) if crd.status is Status.PASS else []
+    topologies = list(cluster.list(kind)) if crd.status is CheckStatus.PASS else []
     objects += [as_object(found, "the cluster", kind.name) for found in topologies]
     inventory = read_inventory(objects, scheduler)
     inventory = replace(inventory, nodes=_with_dra_gpus(cluster, inventory.nodes))

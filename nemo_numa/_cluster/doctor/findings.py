@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.names import Object
 from nemo_numa._common.notices import some_names
 
 
-class Status(str, Enum):
+class CheckStatus(str, Enum):
     PASS = "PASS"
     WARN = "WARN"
     FAIL = "FAIL"
@@ -19,9 +19,9 @@ class Status(str, Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ClusterCheck:
     check: str
-    status: Status
+    status: CheckStatus
     detail: str
     remedy: str | None = None
     nodes: tuple[str, ...] = ()  # All the nodes that the finding concerns. `detail` names only a few.
@@ -36,10 +36,10 @@ class Finding:
         }
 
 
-def about_nodes(check: str, status: Status, nodes: list[Node], problem: str, remedy: str) -> Finding:
+def about_nodes(check: str, status: CheckStatus, nodes: list[ClusterNode], problem: str, remedy: str) -> ClusterCheck:
     names = [node.name for node in nodes]
-    return Finding(check, status, f"{some_names(names)}: {problem}", remedy, tuple(names))
+    return ClusterCheck(check, status, f"{some_names(names)}: {problem}", remedy, tuple(names))
 
 
-def any_failed(findings: Iterable[Finding]) -> bool:
-    return any(finding.status is Status.FAIL for finding in findings)
+def any_failed(findings: Iterable[ClusterCheck]) -> bool:
+    return any(finding.status is CheckStatus.FAIL for finding in findings)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.doctor.findings import Finding, Status, about_nodes
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes
 from nemo_numa._cluster.gpus import gpu_resource
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.names import POD, Object
 
 CHECK = "gpu-use"
@@ -16,7 +16,7 @@ def _holds(pod: Object, resource: str) -> bool:
     return any(amounts.get(resource, "0") != "0" for amounts in limits)
 
 
-def check_gpu_use(cluster: Cluster, nodes: list[Node], remedy: str) -> Finding:
+def check_gpu_use(cluster: ClusterApi, nodes: list[ClusterNode], remedy: str) -> ClusterCheck:
     """Compare only the nodes that show all GPUs as free, because exact counts lag behind each pod's start."""
     idle = {}
     for node in nodes:
@@ -24,7 +24,7 @@ def check_gpu_use(cluster: Cluster, nodes: list[Node], remedy: str) -> Finding:
         if node.topology and node.topology.tracks(gpu) and node.topology.free[gpu] == node.topology.allocatable[gpu]:
             idle[node.name] = node
     if not idle:
-        return Finding(CHECK, Status.SKIP, "no node shows all its GPUs as free")
+        return ClusterCheck(CHECK, CheckStatus.SKIP, "no node shows all its GPUs as free")
     in_use = set()
     for pod in cluster.list(POD, fields="status.phase=Running"):
         host = idle.get(pod["spec"].get("nodeName"))
@@ -32,5 +32,5 @@ def check_gpu_use(cluster: Cluster, nodes: list[Node], remedy: str) -> Finding:
             in_use.add(host.name)
     if in_use:
         problem = "all GPUs are published as free although running pods hold some, so pods are sent to full zones"
-        return about_nodes(CHECK, Status.FAIL, [idle[name] for name in sorted(in_use)], problem, remedy)
-    return Finding(CHECK, Status.PASS, "no running pod holds a GPU on the nodes that show all as free")
+        return about_nodes(CHECK, CheckStatus.FAIL, [idle[name] for name in sorted(in_use)], problem, remedy)
+    return ClusterCheck(CHECK, CheckStatus.PASS, "no running pod holds a GPU on the nodes that show all as free")

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 
-from nemo_numa._cluster.doctor.findings import Finding, Status, about_nodes
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes
 from nemo_numa._cluster.gpus import VENDORS, gpu_resource
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE
-from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.names import Policy, Scheduler, oldest_minor
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._common.notices import some_names
 
 CHECKS = ("topology-objects", "zone-gpus", "kubelet-policy", "zone-cpus", "zone-memory")
 _SEE_RENDER = "(kubelet-config.yaml from cluster render)"
-_Described = list[tuple[Node, Topology]]  # The nodes that have a topology object, each with its topology.
+_Described = list[tuple[ClusterNode, ZoneTopology]]  # The nodes that have a topology object, each with its topology.
 
 
-def _objects(nodes: list[Node], scheduler: Scheduler) -> Finding:
+def _objects(nodes: list[ClusterNode], scheduler: Scheduler) -> ClusterCheck:
     """Does every GPU node have a topology object?"""
     kind = scheduler.topology_kind.name
     if missing := [node for node in nodes if node.topology is None]:
@@ -26,11 +26,13 @@ def _objects(nodes: list[Node], scheduler: Scheduler) -> Finding:
         kubelet_minor = oldest_minor([node.kubelet_version for node in missing])
         if obstacle := PROFILES[scheduler].exporter_obstacle(kubelet_minor):
             remedy += f"; {obstacle}"
-        return about_nodes("topology-objects", Status.FAIL, missing, f"no {kind}, so nothing is aligned there", remedy)
-    return Finding("topology-objects", Status.PASS, f"every GPU node has a {kind} ({len(nodes)})")
+        return about_nodes(
+            "topology-objects", CheckStatus.FAIL, missing, f"no {kind}, so nothing is aligned there", remedy
+        )
+    return ClusterCheck("topology-objects", CheckStatus.PASS, f"every GPU node has a {kind} ({len(nodes)})")
 
 
-def _gpus(described: _Described, scheduler: Scheduler) -> Finding:
+def _gpus(described: _Described, scheduler: Scheduler) -> ClusterCheck:
     """Do the zones' GPUs add up to each Node's GPUs? The scheduler can't align GPUs that no zone lists."""
     listed = {}
     for node, topology in described:
@@ -40,43 +42,45 @@ def _gpus(described: _Described, scheduler: Scheduler) -> Finding:
     if from_dra and not wrong:
         problem = "the GPUs come from a DRA driver, so the kubelet does not align a pod's CPUs and memory with them"
         remedy = "keep GPUs and NICs together with nemo-numa cluster claim, or use the device plugin to align CPUs too"
-        return about_nodes("zone-gpus", Status.WARN, from_dra, problem, remedy)
+        return about_nodes("zone-gpus", CheckStatus.WARN, from_dra, problem, remedy)
     if not wrong:
-        return Finding("zone-gpus", Status.PASS, "the zones' GPUs add up to each Node's")
+        return ClusterCheck("zone-gpus", CheckStatus.PASS, "the zones' GPUs add up to each Node's")
     profile = PROFILES[scheduler]
     ignored = [(node, topology) for node, topology in described if topology.why_no_gpus]
     if ignored and profile.gpu_exporter_remedy:
         nodes = [node for node, _ in ignored]
         _, example = ignored[0]
-        return about_nodes("zone-gpus", Status.FAIL, nodes, example.why_no_gpus, profile.gpu_exporter_remedy)
+        return about_nodes("zone-gpus", CheckStatus.FAIL, nodes, example.why_no_gpus, profile.gpu_exporter_remedy)
     cpus_only = profile.cpus_only
     if cpus_only and not any(listed.values()):
-        return about_nodes("zone-gpus", Status.WARN, wrong, *cpus_only)
+        return about_nodes("zone-gpus", CheckStatus.WARN, wrong, *cpus_only)
     counts = some_names([f"{node.name} (zones {listed[node.name]}, Node {node.gpus})" for node in wrong])
     remedy = (
         "restart the topology updater on those nodes (delete its pod): it counts devices only when it starts; "
         "if that changes nothing, the device plugin reports no NUMA node for them"
     )
-    return Finding("zone-gpus", Status.FAIL, f"GPU totals differ on {counts}", remedy, tuple(n.name for n in wrong))
+    return ClusterCheck(
+        "zone-gpus", CheckStatus.FAIL, f"GPU totals differ on {counts}", remedy, tuple(n.name for n in wrong)
+    )
 
 
-def _policy(described: _Described, scheduler: Scheduler) -> Finding:
+def _policy(described: _Described, scheduler: Scheduler) -> ClusterCheck:
     """Does each kubelet have a policy under which the scheduler checks alignment?"""
     filtering = PROFILES[scheduler].filtering_policies
     unfiltered = [node for node, topology in described if topology.policy not in filtering]
     counts = Counter(topology.policy for _, topology in described)
     tally = ", ".join(f"{count} {policy.value}" for policy, count in counts.most_common())
     if not unfiltered:
-        return Finding("kubelet-policy", Status.PASS, tally)
+        return ClusterCheck("kubelet-policy", CheckStatus.PASS, tally)
     problem = f"{scheduler.value} does not check alignment under this kubelet policy (GPU nodes: {tally})"
     if Policy.RESTRICTED in counts and Policy.RESTRICTED not in filtering:
         problem += ", and a restricted kubelet then fails pods with TopologyAffinityError"
     remedy = f"set topologyManagerPolicy: single-numa-node {_SEE_RENDER}, except in pools for whole-node pods"
-    status = Status.FAIL if len(unfiltered) == len(described) else Status.WARN
+    status = CheckStatus.FAIL if len(unfiltered) == len(described) else CheckStatus.WARN
     return about_nodes("kubelet-policy", status, unfiltered, problem, remedy)
 
 
-def _managed(check: str, resource: str, setting: str, described: _Described) -> Finding:
+def _managed(check: str, resource: str, setting: str, described: _Described) -> ClusterCheck:
     """Do the kubelets hand out this resource by zone? `setting` is the kubelet setting that makes them do so."""
     lacking, blocking = [], []
     for node, topology in described:
@@ -87,27 +91,27 @@ def _managed(check: str, resource: str, setting: str, described: _Described) -> 
     remedy = f"set {setting} {_SEE_RENDER}"
     if blocking:
         problem = f"the zones hand out no {resource}, so pods that request it stay Pending"
-        return about_nodes(check, Status.FAIL, blocking, problem, remedy)
+        return about_nodes(check, CheckStatus.FAIL, blocking, problem, remedy)
     if lacking:
-        return about_nodes(check, Status.WARN, lacking, f"{resource} is not aligned", remedy)
-    return Finding(check, Status.PASS, f"the zones list {resource}")
+        return about_nodes(check, CheckStatus.WARN, lacking, f"{resource} is not aligned", remedy)
+    return ClusterCheck(check, CheckStatus.PASS, f"the zones list {resource}")
 
 
-def check_topologies(nodes: list[Node], scheduler: Scheduler) -> list[Finding]:
+def check_topologies(nodes: list[ClusterNode], scheduler: Scheduler) -> list[ClusterCheck]:
     gpu_nodes = [node for node in nodes if node.is_gpu_node]
     if not gpu_nodes:
         resources = " or ".join(vendor.resource for vendor in VENDORS)
         remedy = "start GPU nodes, with their device plugin or DRA driver"
-        first = Finding(CHECKS[0], Status.FAIL, f"no node offers {resources}", remedy)
+        first = ClusterCheck(CHECKS[0], CheckStatus.FAIL, f"no node offers {resources}", remedy)
     else:
         first = _objects(gpu_nodes, scheduler)
     described = [(node, node.topology) for node in gpu_nodes if node.topology]
     if not described:
-        return [first, *(Finding(check, Status.SKIP, "no topology objects to check") for check in CHECKS[1:])]
+        return [first, *(ClusterCheck(check, CheckStatus.SKIP, "no topology objects to check") for check in CHECKS[1:])]
     profile = PROFILES[scheduler]
     if profile.aligns_memory:
         memory = _managed("zone-memory", "memory", "memoryManagerPolicy: Static", described)
     else:
-        memory = Finding("zone-memory", Status.SKIP, f"{profile.title} does not align memory")
+        memory = ClusterCheck("zone-memory", CheckStatus.SKIP, f"{profile.title} does not align memory")
     cpus = _managed("zone-cpus", "cpu", "cpuManagerPolicy: static", described)
     return [first, _gpus(described, scheduler), _policy(described, scheduler), cpus, memory]

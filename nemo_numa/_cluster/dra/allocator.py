@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, Claim, Option
+from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, Claim, DeviceOption
 from nemo_numa._cluster.dra.devices import DeviceCatalog, DeviceSet
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, DeviceId
 from nemo_numa._cluster.dra.search import Need, Requests, Solution, TooHard, solve
@@ -15,7 +15,7 @@ from nemo_numa._cluster.dra.selectors import MissingKey, Unevaluable, selects
 from nemo_numa._common.notices import some_names
 
 
-class Answer(str, Enum):
+class Feasibility(str, Enum):
     """Each value is also a verdict of `cluster fit`."""
 
     FITS = "fits"
@@ -25,8 +25,8 @@ class Answer(str, Enum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    answer: Answer
+class AllocationResult:
+    answer: Feasibility
     reason: str
     devices: dict[str, list[DeviceId]] = field(default_factory=dict)  # One choice that works, by request.
     scheduler_error: str = ""  # An error on this node that can make the scheduler give up on the pod on all nodes.
@@ -59,22 +59,26 @@ class _Problem:
         if any(map(self._may_break, self._constraints_on_all)):
             self.scheduler_error = "a request for all devices may break its constraint"
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> AllocationResult:
         """Search the free devices. If that fails, a search of all devices tells `waits` from `never`."""
         with_free_devices = tuple(tuple(map(self._only_free, needs)) for needs in self._requests)
         if (solution := solve(with_free_devices, self._values)) is not None:
             if self.scheduler_error:
-                return Outcome(Answer.UNCHECKED, f"the scheduler may stop with an error: {self.scheduler_error}")
+                return AllocationResult(
+                    Feasibility.UNCHECKED, f"the scheduler may stop with an error: {self.scheduler_error}"
+                )
             chosen = self._devices_by_request(solution)
-            return Outcome(Answer.FITS, f"there is room, such as {_describe_choice(chosen)}", chosen)
+            return AllocationResult(Feasibility.FITS, f"there is room, such as {_describe_choice(chosen)}", chosen)
         if self._doubt:
-            return Outcome(Answer.UNCHECKED, f"the answer depends on a device that can't be judged: {self._doubt}")
+            return AllocationResult(
+                Feasibility.UNCHECKED, f"the answer depends on a device that can't be judged: {self._doubt}"
+            )
         also = f"; also, {self.scheduler_error}" if self.scheduler_error else ""
         if solve(self._requests, self._values) is None:
-            return Outcome(Answer.NEVER, self._obstacle(self._requests, "match") + also)
-        return Outcome(Answer.WAITS, self._obstacle(with_free_devices, "match and are free") + also)
+            return AllocationResult(Feasibility.NEVER, self._obstacle(self._requests, "match") + also)
+        return AllocationResult(Feasibility.WAITS, self._obstacle(with_free_devices, "match and are free") + also)
 
-    def _selected(self, option: Option) -> list[int]:
+    def _selected(self, option: DeviceOption) -> list[int]:
         """The devices that pass the selectors of the class and of the request."""
         selectors = (*self._catalog.classes[option.device_class_name], *option.selectors)
         selected = []
@@ -86,7 +90,7 @@ class _Problem:
                 self.scheduler_error = self.scheduler_error or f"{error} (guard the selector with has())"
         return selected
 
-    def _need(self, claim: int, name: str, option: Option) -> Need:
+    def _need(self, claim: int, name: str, option: DeviceOption) -> Need:
         selected = self._selected(option)
         reliable = []
         for number in selected:
@@ -186,7 +190,7 @@ def _describe_choice(devices: dict[str, list[DeviceId]]) -> str:
     return "; ".join(parts)
 
 
-def _answer_without_search(claim: Claim, catalog: DeviceCatalog) -> Outcome | None:
+def _answer_without_search(claim: Claim, catalog: DeviceCatalog) -> AllocationResult | None:
     """The outcome for a claim whose class is missing, or that can't be judged. None for any other claim."""
     for request in claim.requests:
         for option in request.options.values():
@@ -194,14 +198,16 @@ def _answer_without_search(claim: Claim, catalog: DeviceCatalog) -> Outcome | No
             if name in catalog.classes:
                 continue
             if catalog.has_all_classes:
-                return Outcome(Answer.NEVER, f"there is no DeviceClass {name}")
-            return Outcome(Answer.UNCHECKED, f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}")
-    return Outcome(Answer.UNCHECKED, claim.doubt) if claim.doubt else None
+                return AllocationResult(Feasibility.NEVER, f"there is no DeviceClass {name}")
+            return AllocationResult(
+                Feasibility.UNCHECKED, f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}"
+            )
+    return AllocationResult(Feasibility.UNCHECKED, claim.doubt) if claim.doubt else None
 
 
 def allocate(
     claims: Sequence[Claim], catalog: DeviceCatalog, node: str, labels: dict[str, str] | None = None
-) -> Outcome:
+) -> AllocationResult:
     """Whether all of a pod's claims can be met on this node. `labels` is None if the node's labels aren't known."""
     held: dict[str, list[DeviceId]] = {}  # The devices of the claims that are allocated already.
     for claim in claims:
@@ -212,24 +218,28 @@ def allocate(
         selector = claim.allocation.node_selector
         is_selected = selector.matches(node, labels) if selector else True
         if not is_selected:
-            answer = Answer.UNCHECKED if is_selected is None else Answer.NEVER
-            return Outcome(answer, f"{claim.name} is already allocated, for certain nodes only")
+            answer = Feasibility.UNCHECKED if is_selected is None else Feasibility.NEVER
+            return AllocationResult(answer, f"{claim.name} is already allocated, for certain nodes only")
         for result in claim.allocation.results:
             name = f"{claim.name}/{result.request}" if len(claims) > 1 else result.request
             held.setdefault(name, []).append((result.driver, result.pool, result.device))
 
     pending = [claim for claim in claims if not claim.allocation]
     if not any(claim.requests for claim in pending):
-        return Outcome(Answer.FITS, f"already allocated: {_describe_choice(held) or 'nothing is asked for'}", held)
+        return AllocationResult(
+            Feasibility.FITS, f"already allocated: {_describe_choice(held) or 'nothing is asked for'}", held
+        )
     try:
         problem = _Problem(pending, catalog.devices_for(node, labels), catalog, prefixed=len(claims) > 1)
         outcome = problem.outcome()
     except Unevaluable as error:
-        return Outcome(Answer.UNCHECKED, str(error), scheduler_error=str(error))
+        return AllocationResult(Feasibility.UNCHECKED, str(error), scheduler_error=str(error))
     except TooHard:
-        outcome = Outcome(Answer.UNCHECKED, "there are too many ways to choose the devices; the search was given up")
-    if outcome.answer is Answer.FITS and not catalog.knows_use:
+        outcome = AllocationResult(
+            Feasibility.UNCHECKED, "there are too many ways to choose the devices; the search was given up"
+        )
+    if outcome.answer is Feasibility.FITS and not catalog.knows_use:
         reason = "the devices exist, but you may not list claims, so it is not known whether they are free"
-        outcome = Outcome(Answer.UNCHECKED, reason)
+        outcome = AllocationResult(Feasibility.UNCHECKED, reason)
     devices = held | outcome.devices if outcome.devices else {}
     return replace(outcome, devices=devices, scheduler_error=problem.scheduler_error)

@@ -10,7 +10,7 @@ from pydantic import AliasPath, Field
 
 from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, NodeSelector, WithUnknownFields
 from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, find_object
-from nemo_numa._cluster.names import Kind
+from nemo_numa._cluster.names import ApiKind
 from nemo_numa._common.notices import some_names
 from nemo_numa._common.validation import EMPTY, Many, Misplaced, invalid_object
 from nemo_numa._rank.errors import InputError
@@ -23,7 +23,7 @@ class Selector(Part):
     expression: Text = Field(validation_alias=AliasPath("cel", "expression"))
 
 
-class Option(WithUnknownFields):
+class DeviceOption(WithUnknownFields):
     """A request's `exactly`, or one entry of its `firstAvailable`."""
 
     name: Text = ""
@@ -38,10 +38,10 @@ class Option(WithUnknownFields):
         return self.allocation_mode == "All"
 
 
-class Request(WithUnknownFields):
+class DeviceRequest(WithUnknownFields):
     name: Text
-    exactly: Option | None = None
-    first_available: Many[Option] = ()
+    exactly: DeviceOption | None = None
+    first_available: Many[DeviceOption] = ()
 
     @classmethod
     def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class Request(WithUnknownFields):
         return fields
 
     @property
-    def options(self) -> dict[str, Option]:
+    def options(self) -> dict[str, DeviceOption]:
         """The ways to meet this request, by the name that a constraint or an allocation uses for each."""
         if self.exactly:
             return {self.name: self.exactly}
@@ -66,20 +66,20 @@ class Constraint(WithUnknownFields):
 
 
 class _Devices(WithUnknownFields):
-    requests: Many[Request] = ()
+    requests: Many[DeviceRequest] = ()
     constraints: Many[Constraint] = ()
     config: Any = None  # Only the drivers read this.
 
 
-class _Spec(WithUnknownFields):
+class _ClaimSpec(WithUnknownFields):
     devices: _Devices = EMPTY
 
 
-class _Claim(Part):
-    spec: _Spec
+class _ClaimFields(Part):
+    spec: _ClaimSpec
 
 
-class _Result(Part):
+class _AllocatedDevice(Part):
     request: Text = ""
     driver: Text
     pool: Text
@@ -90,7 +90,7 @@ class _Result(Part):
 class Allocation(Part):
     """The devices that a claim has been given."""
 
-    results: Many[_Result] = Field((), validation_alias=AliasPath("devices", "results"))
+    results: Many[_AllocatedDevice] = Field((), validation_alias=AliasPath("devices", "results"))
     node_selector: NodeSelector | None = None
 
     @property
@@ -99,7 +99,7 @@ class Allocation(Part):
         return {(result.driver, result.pool, result.device) for result in self.results if not result.admin_access}
 
 
-class _Status(Part):
+class _ClaimStatus(Part):
     allocation: Allocation | None = Field(None, validation_alias=AliasPath("status", "allocation"))
 
 
@@ -108,7 +108,7 @@ class _PodClaim(Named):
     resource_claim_template_name: Text = ""
 
 
-class _Pod(Part):
+class _PodWithClaims(Part):
     entries: Many[_PodClaim] = Field((), validation_alias=AliasPath("spec", "resourceClaims"))
     statuses: Many[_PodClaim] = Field((), validation_alias=AliasPath("status", "resourceClaimStatuses"))
 
@@ -116,14 +116,14 @@ class _Pod(Part):
 @dataclass(frozen=True)
 class Claim:
     name: str
-    requests: tuple[Request, ...] = ()
+    requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     doubt: str = ""  # Why the claim can't be judged.
     allocation: Allocation | None = None
 
 
 def allocation_of(claim: Manifest) -> Allocation | None:
-    return claim.read(_Status).allocation
+    return claim.read(_ClaimStatus).allocation
 
 
 def _flaw(devices: _Devices) -> str | None:
@@ -151,7 +151,7 @@ def _flaw(devices: _Devices) -> str | None:
 def read_claim(found: Manifest, name: str) -> Claim:
     """Read a ResourceClaim or a ResourceClaimTemplate. `name` is what messages call the claim."""
     holder = Manifest(found.read(WithSpec).spec, f"spec of {found.place}") if found.kind == TEMPLATE.name else found
-    spec = holder.read(_Claim).spec
+    spec = holder.read(_ClaimFields).spec
     devices = spec.devices
     if flaw := _flaw(devices):
         raise invalid_object(found.place, flaw)
@@ -167,7 +167,7 @@ def claim_for_counts(name: str, wanted: dict[str, tuple[str, int]]) -> Claim:
     requests = []
     for request_name, (class_name, count) in wanted.items():
         fields = {"name": request_name, "exactly": {"deviceClassName": class_name, "count": count}}
-        requests.append(Manifest(fields, f"the pod's request for {request_name}").read(Request))
+        requests.append(Manifest(fields, f"the pod's request for {request_name}").read(DeviceRequest))
     return Claim(name, tuple(requests))
 
 
@@ -183,11 +183,11 @@ def chosen_claim(objects: list[Manifest], name: str | None, source: str) -> Clai
     raise InputError("which-claim", f"the claims and templates in {source} are: {names}", "name one with --claim")
 
 
-def claim_references(pod: Manifest) -> list[tuple[Kind, str]]:
+def claim_references(pod: Manifest) -> list[tuple[ApiKind, str]]:
     """The claims and templates that a pod or a pod template names."""
-    found = pod.read(_Pod)
+    found = pod.read(_PodWithClaims)
     made_from_template = {status.name: status.resource_claim_name for status in found.statuses}
-    claims: dict[tuple[Kind, str], None] = {}
+    claims: dict[tuple[ApiKind, str], None] = {}
     templates = []
     for entry in found.entries:
         if claim := entry.resource_claim_name or made_from_template.get(entry.name):
@@ -198,7 +198,7 @@ def claim_references(pod: Manifest) -> list[tuple[Kind, str]]:
 
 
 def claims_of_pod(
-    pod: Manifest, objects: list[Manifest], find: Callable[[Kind, str, str], Manifest | None]
+    pod: Manifest, objects: list[Manifest], find: Callable[[ApiKind, str, str], Manifest | None]
 ) -> list[Claim]:
     """The pod's claims. Each is looked for among `objects`, which are from the pod's own file, and then with `find`."""
     claims = []

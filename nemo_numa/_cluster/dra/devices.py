@@ -45,7 +45,7 @@ class Attribute(NamedTuple):
         return (self,)
 
 
-class _Attribute(WithUnknownFields):
+class _AttributeFields(WithUnknownFields):
     number: Integer | None = Field(None, validation_alias="int")
     flag: Flag | None = Field(None, validation_alias="bool")
     string: Text | None = None
@@ -74,9 +74,9 @@ class _Capacity(Part):
     value: Quantity
 
 
-class _Device(WithUnknownFields):
+class _DeviceFields(WithUnknownFields):
     name: Text
-    attributes: dict[str, _Attribute] = EMPTY
+    attributes: dict[str, _AttributeFields] = EMPTY
     capacity: dict[str, _Capacity] = EMPTY
     binds_to_node: Any = None
 
@@ -87,7 +87,7 @@ class _Device(WithUnknownFields):
         return fields
 
 
-class _Pool(Part):
+class _SlicePool(Part):
     name: Text
     generation: Integer = 0
     resource_slice_count: Integer = 1
@@ -95,11 +95,11 @@ class _Pool(Part):
 
 class _SliceSpec(Part):
     driver: Text
-    pool: _Pool
+    pool: _SlicePool
     node_name: Text = ""
     node_selector: NodeSelector | None = None
     all_nodes: Flag = False
-    devices: Many[_Device] = ()
+    devices: Many[_DeviceFields] = ()
 
 
 class _Slice(Part):
@@ -127,7 +127,7 @@ class _TaintRule(Part):
 
 
 @dataclass(frozen=True, eq=False)
-class Device:
+class DraDevice:
     id: DeviceId
     attributes: dict[str, Attribute]  # By DOMAIN/NAME.
     capacity: dict[str, int]  # In thousandths, by DOMAIN/NAME.
@@ -155,7 +155,7 @@ class Device:
 class DeviceSet:
     """Some devices, and what is wrong with their pools."""
 
-    devices: list[Device] = field(default_factory=list)
+    devices: list[DraDevice] = field(default_factory=list)
     incomplete: str = ""  # Names a pool that lacks some of its slices.
     invalid: str = ""  # Names a pool that lists a device twice.
 
@@ -205,7 +205,7 @@ class DeviceCatalog:
         return usable
 
 
-def _device(found: _Device, spec: _SliceSpec, rules: list[_RuleSelector], doubt: str) -> Device:
+def _device(found: _DeviceFields, spec: _SliceSpec, rules: list[_RuleSelector], doubt: str) -> DraDevice:
     def qualified(name: str) -> str:
         return name if "/" in name else f"{spec.driver}/{name}"
 
@@ -218,7 +218,7 @@ def _device(found: _Device, spec: _SliceSpec, rules: list[_RuleSelector], doubt:
         doubt = "is under a DeviceTaintRule, which nemo-numa does not model"
     elif not (spec.node_name or spec.node_selector or spec.all_nodes):
         doubt = "is in a slice that names no nodes"
-    return Device(identity, attributes, capacity, doubt)
+    return DraDevice(identity, attributes, capacity, doubt)
 
 
 def _pools(slices: list[Manifest]) -> Iterator[list[_SliceSpec]]:

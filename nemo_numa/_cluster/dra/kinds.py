@@ -9,16 +9,16 @@ from pydantic import ConfigDict, PlainValidator
 
 from nemo_numa._cluster.model.constraints import Term
 from nemo_numa._cluster.model.objects import Part, as_text
-from nemo_numa._cluster.names import Kind
+from nemo_numa._cluster.names import ApiKind
 from nemo_numa._common.validation import Expected, Many
 
 GROUP = "resource.k8s.io"
-CLAIM = Kind("ResourceClaim", f"{GROUP}/v1", "resourceclaims")
-TEMPLATE = Kind("ResourceClaimTemplate", f"{GROUP}/v1", "resourceclaimtemplates")
-SLICE = Kind("ResourceSlice", f"{GROUP}/v1", "resourceslices")
-DEVICE_CLASS = Kind("DeviceClass", f"{GROUP}/v1", "deviceclasses")
+CLAIM = ApiKind("ResourceClaim", f"{GROUP}/v1", "resourceclaims")
+TEMPLATE = ApiKind("ResourceClaimTemplate", f"{GROUP}/v1", "resourceclaimtemplates")
+SLICE = ApiKind("ResourceSlice", f"{GROUP}/v1", "resourceslices")
+DEVICE_CLASS = ApiKind("DeviceClass", f"{GROUP}/v1", "deviceclasses")
 TAINT_RULES = tuple(
-    Kind("DeviceTaintRule", f"{GROUP}/{version}", "devicetaintrules") for version in ("v1", "v1beta2", "v1alpha3")
+    ApiKind("DeviceTaintRule", f"{GROUP}/{version}", "devicetaintrules") for version in ("v1", "v1beta2", "v1alpha3")
 )
 KIND_NAMES = {kind.name for kind in (CLAIM, TEMPLATE, SLICE, DEVICE_CLASS, *TAINT_RULES)}
 SAVE_COMMAND = "kubectl get nodes,resourceslices,deviceclasses,resourceclaims -A -o json"

@@ -10,7 +10,7 @@ import contextlib
 import math
 from dataclasses import dataclass
 
-from nemo_numa._cluster.dra.devices import Attribute, Device
+from nemo_numa._cluster.dra.devices import Attribute, DraDevice
 from nemo_numa._rank.errors import InputError, Notice, counted
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.options import Settings
@@ -27,7 +27,7 @@ _ADDRESSES = ("resource.kubernetes.io/pciBusID", "dra.net/pciAddress")
 class Choice:
     """The devices for one request of the claim."""
 
-    devices: list[Device]
+    devices: list[DraDevice]
     # If this is set, the request names these very devices by address. Otherwise it only asks for as many.
     address_attribute: str = ""
 
@@ -42,8 +42,8 @@ class Pairing:
 
 @dataclass(frozen=True)
 class _Group:
-    gpus: list[Device]
-    nics: list[Device]
+    gpus: list[DraDevice]
+    nics: list[DraDevice]
 
     @property
     def nodes(self) -> frozenset[Attribute | None]:
@@ -51,11 +51,11 @@ class _Group:
         return frozenset(nic.attributes.get(NIC_NODE) for nic in self.nics)
 
 
-def _known_values(device: Device, attribute: str) -> tuple[Attribute, ...]:
+def _known_values(device: DraDevice, attribute: str) -> tuple[Attribute, ...]:
     return tuple(member for member in device.members(attribute) if member.value != -1)  # -1 is an unknown NUMA node.
 
 
-def _groups(gpus: list[Device], nics: list[Device], attribute: str) -> list[_Group]:
+def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> list[_Group]:
     """The GPUs that have the same value of the attribute, each group with its NICs. The largest groups come first."""
     groups: dict[tuple[Attribute, ...], _Group] = {}
     for gpu in gpus:
@@ -90,7 +90,7 @@ def _fill(groups: list[_Group], count: int) -> list[tuple[Choice, Choice]]:
     return []
 
 
-def by_attribute(gpus: list[Device], nics: list[Device], count: int) -> Pairing | None:
+def by_attribute(gpus: list[DraDevice], nics: list[DraDevice], count: int) -> Pairing | None:
     """Pair `count` GPUs by the nearest attribute that serves, on one NUMA node if possible. None if none serves."""
     for attribute in _NEAREST_FIRST:
         groups = _groups(gpus, nics, attribute)
@@ -102,10 +102,10 @@ def by_attribute(gpus: list[Device], nics: list[Device], count: int) -> Pairing 
     return None
 
 
-def _addressed(devices: list[Device]) -> tuple[str, dict[str | None, Device]]:
+def _addressed(devices: list[DraDevice]) -> tuple[str, dict[str | None, DraDevice]]:
     """The attribute that holds the devices' PCI addresses, and the devices by address."""
     attribute = max(_ADDRESSES, key=lambda name: sum(name in device.attributes for device in devices))
-    found: dict[str | None, Device] = {}
+    found: dict[str | None, DraDevice] = {}
     for device in devices:
         with contextlib.suppress(ValueError):
             found[normalize_address(str(device.value(attribute)))] = device
@@ -123,7 +123,7 @@ def _check_addresses(machine: Machine, kind: str, slices_have_them: bool) -> Non
         raise InputError("other-machine", cause, f"use a DRA driver that publishes {' or '.join(_ADDRESSES)}")
 
 
-def by_address(gpus: list[Device], nics: list[Device], count: int, machine: Machine, first: int) -> Pairing:
+def by_address(gpus: list[DraDevice], nics: list[DraDevice], count: int, machine: Machine, first: int) -> Pairing:
     """Take `count` GPUs from number `first` on, with the NICs that `nemo-numa plan` would give them.
 
     The GPUs are numbered by NUMA node and then by address. With 4 and 4 GPUs, `first=4` starts at NUMA node 1.

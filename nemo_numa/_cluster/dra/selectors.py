@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from nemo_numa._cluster.dra.claims import Selector
-from nemo_numa._cluster.dra.devices import Attribute, Device, DeviceCatalog
+from nemo_numa._cluster.dra.devices import Attribute, DeviceCatalog, DraDevice
 from nemo_numa._cluster.model.quantity import parse_quantity
 from nemo_numa._common.extras import import_extra
 
@@ -126,7 +126,7 @@ def _by_domain(values: dict[str, object]) -> dict[str, dict[str, object]]:
 
 
 @lru_cache(maxsize=4096)
-def _holds(expression: str, device: Device) -> bool:
+def _holds(expression: str, device: DraDevice) -> bool:
     attributes = _by_domain({name: _as_cel(value) for name, value in device.attributes.items()})
     capacity = _by_domain({name: ["quantity", str(amount)] for name, amount in device.capacity.items()})
     padding: dict[str, dict[str, object]] = {domain: {} for domain in (device.driver, *_TEXT.findall(expression))}
@@ -148,12 +148,12 @@ def _holds(expression: str, device: Device) -> bool:
     raise _unevaluable(expression, f"it gives {result}")
 
 
-def selects(selectors: Iterable[Selector], device: Device) -> bool:
+def selects(selectors: Iterable[Selector], device: DraDevice) -> bool:
     """Whether the device passes all selectors. As in the scheduler, the first no ends the evaluation."""
     return all(_holds(selector.expression, device) for selector in selectors)
 
 
-def class_members(catalog: DeviceCatalog, class_name: str, devices: Iterable[Device]) -> Iterator[Device]:
+def class_members(catalog: DeviceCatalog, class_name: str, devices: Iterable[DraDevice]) -> Iterator[DraDevice]:
     """The devices that surely belong to the class. A device on which a selector fails is left out."""
     for device in devices:
         try:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 
-from nemo_numa._cluster.dra.allocator import Answer, allocate
+from nemo_numa._cluster.dra.allocator import Feasibility, allocate
 from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, read_claim
-from nemo_numa._cluster.dra.devices import Device, DeviceCatalog
+from nemo_numa._cluster.dra.devices import DeviceCatalog, DraDevice
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, TEMPLATE
 from nemo_numa._cluster.dra.pairing import NIC_NODE, Choice, Pairing, by_address, by_attribute
 from nemo_numa._cluster.dra.selectors import class_members
@@ -50,7 +50,7 @@ def _known_class(catalog: DeviceCatalog, name: str | None, flag: str) -> str:
     raise InputError("no-device-class", cause, choice if catalog.classes else f"save the classes too: {SAVE_COMMAND}")
 
 
-def _gpus(catalog: DeviceCatalog, options: TemplateOptions) -> tuple[str, str, list[Device]]:
+def _gpus(catalog: DeviceCatalog, options: TemplateOptions) -> tuple[str, str, list[DraDevice]]:
     """The GPUs' class, the first node that has enough GPUs, and that node's GPUs."""
     usual = next((vendor.device_class for vendor in VENDORS if vendor.device_class in catalog.classes), None)
     gpu_class = _known_class(catalog, options.gpu_class or usual, "--gpu-class")
@@ -68,7 +68,7 @@ def _gpus(catalog: DeviceCatalog, options: TemplateOptions) -> tuple[str, str, l
     )
 
 
-def _nics(catalog: DeviceCatalog, options: TemplateOptions, node: str) -> tuple[str, list[Device]]:
+def _nics(catalog: DeviceCatalog, options: TemplateOptions, node: str) -> tuple[str, list[DraDevice]]:
     """The NICs' class, and the node's NICs.
 
     The default class has the most RDMA devices. Among equals it has the fewest other devices.
@@ -104,7 +104,7 @@ def _request(name: str, class_name: str, choice: Choice) -> Object:
     return {"name": name, "exactly": exactly}
 
 
-def _pair(gpus: list[Device], nics: list[Device], node: str, options: TemplateOptions) -> Pairing:
+def _pair(gpus: list[DraDevice], nics: list[DraDevice], node: str, options: TemplateOptions) -> Pairing:
     """An attribute is better than addresses, because it lets the scheduler pick any devices that are free."""
     if options.first_gpu is None and (pairing := by_attribute(gpus, nics, options.gpus)):
         return pairing
@@ -144,9 +144,9 @@ def write_template(catalog: DeviceCatalog, options: TemplateOptions) -> Generate
         raise InputError("claim-cannot-fit", f"the claim would have {len(requests)} requests", remedy)
     claim = read_claim(as_object(template, "the template"), options.name)
     outcome = allocate([claim], replace(catalog, taken=set(), knows_use=True), node)
-    if outcome.answer is Answer.NEVER:
+    if outcome.answer is Feasibility.NEVER:
         raise InputError("claim-cannot-fit", f"on {node}, {outcome.reason}", remedy)
     warnings = list(pairing.warnings)
-    if outcome.answer is Answer.UNCHECKED:
+    if outcome.answer is Feasibility.UNCHECKED:
         warnings.append(Notice("claims-caveat", f"on {node}, {outcome.reason}", "try the template with one pod"))
     return GeneratedTemplate(template, node, pairing.attribute or "address", warnings)

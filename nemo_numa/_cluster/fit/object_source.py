@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from nemo_numa._cluster.api import ApiError, Cluster, MissingApi
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.api import ApiError, ClusterApi, MissingApi
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.dra import kinds as dra
 from nemo_numa._cluster.dra.devices import DeviceCatalog, read_catalog
 from nemo_numa._cluster.model.documents import read_objects
 from nemo_numa._cluster.model.nodes import Inventory, read_inventory
 from nemo_numa._cluster.model.objects import Manifest, as_object, find_object
-from nemo_numa._cluster.names import CLUSTER_RUNTIME, NODE, Kind, Scheduler
+from nemo_numa._cluster.names import CLUSTER_RUNTIME, NODE, ApiKind, Scheduler
 from nemo_numa._common.inputs import display_name
 from nemo_numa._rank.errors import InputError
 
@@ -23,7 +23,7 @@ class NoSlicesError(InputError):
 
 
 class ObjectSource(Protocol):
-    def find(self, kind: Kind, name: str, namespace: str) -> Manifest | None:
+    def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
         """One object by name, such as a TrainJob's runtime."""
 
     def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
@@ -44,7 +44,7 @@ class _Files:
         self._name = " with ".join(map(display_name, paths))
         self._objects = [found for path in paths for found in read_objects(path)]
 
-    def find(self, kind: Kind, name: str, namespace: str) -> Manifest | None:
+    def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
         return find_object(self._objects, kind.name, name, namespace)
 
     def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
@@ -68,18 +68,18 @@ class _Files:
 
 
 class LiveCluster:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterApi) -> None:
         self._cluster = cluster
 
-    def find(self, kind: Kind, name: str, namespace: str) -> Manifest | None:
+    def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
         namespace = "" if kind is CLUSTER_RUNTIME else namespace or "default"
         found = self._cluster.get(kind, name, namespace) if name else None
         return as_object(found, "the cluster") if found else None
 
-    def _list(self, kind: Kind) -> list[Manifest]:
+    def _list(self, kind: ApiKind) -> list[Manifest]:
         return [as_object(item, "the cluster", kind.name) for item in self._cluster.list(kind)]
 
-    def _list_if_allowed(self, kind: Kind) -> list[Manifest] | None:
+    def _list_if_allowed(self, kind: ApiKind) -> list[Manifest] | None:
         """None if the cluster doesn't serve this kind, or the user may not list it."""
         try:
             return self._list(kind)
@@ -132,6 +132,6 @@ class LiveCluster:
         return replace(catalog, has_all_classes=True, knows_use=claims is not None)
 
 
-def open_source(where: Sequence[str] | Target) -> ObjectSource:
+def open_source(where: Sequence[str] | ClusterTarget) -> ObjectSource:
     """`where` is the paths of saved files, or a cluster to connect to."""
-    return LiveCluster(connect(where)) if isinstance(where, Target) else _Files(where)
+    return LiveCluster(connect(where)) if isinstance(where, ClusterTarget) else _Files(where)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.dra.claims import Claim, chosen_claim, claims_of_pod
 from nemo_numa._cluster.dra.devices import DeviceCatalog, read_catalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
@@ -20,13 +20,13 @@ from nemo_numa._cluster.model.objects import Manifest, WithSpec, find_object
 from nemo_numa._cluster.model.quantity import ONE, parse_quantity
 from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference, trainer_pod
 from nemo_numa._cluster.model.workload import Workload, read_pod, single_container
-from nemo_numa._cluster.names import POD, TRAIN_JOB, Kind, Scheduler
+from nemo_numa._cluster.names import POD, TRAIN_JOB, ApiKind, Scheduler
 from nemo_numa._common.inputs import display_name
 from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 
 _HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
-_Find = Callable[[Kind, str, str], Manifest | None]
+_Find = Callable[[ApiKind, str, str], Manifest | None]
 
 
 def _flag_quantity(flag: str, text: str, example: str) -> int:
@@ -111,7 +111,7 @@ def _gpu_resource_on_offer(inventory: Inventory, classes: DeviceCatalog) -> str:
     return gpu_vendor(inventory.nodes).resource
 
 
-def _fit_flags(question: Question, where: Sequence[str] | Target) -> FitReport:
+def _fit_flags(question: Question, where: Sequence[str] | ClusterTarget) -> FitReport:
     flags = (question.gpus, question.cpu, question.memory)
     schedulers = question.schedulers(_workload_from_flags(*flags))  # Bad flags fail before any connection is made.
     source = open_source(where)
@@ -124,7 +124,7 @@ def _fit_flags(question: Question, where: Sequence[str] | Target) -> FitReport:
     return _fit_without_dra(question, workload, inventory, classes)
 
 
-def _fit_file(question: Question, path: str, where: Sequence[str] | Target) -> FitReport:
+def _fit_file(question: Question, path: str, where: Sequence[str] | ClusterTarget) -> FitReport:
     objects = read_objects(path)
     source = open_source(where)
     in_the_file = read_catalog(objects)  # The pod's file may bring its own classes and allocated claims.
@@ -175,7 +175,7 @@ def _fit_without_dra(question: Question, workload: Workload, inventory: Inventor
     return replace(report, warnings=report.warnings + notices)
 
 
-def answer(question: Question, where: Sequence[str] | Target) -> FitReport:
+def answer(question: Question, where: Sequence[str] | ClusterTarget) -> FitReport:
     """`where` is the paths of saved files, or a cluster to connect to."""
     has_flags = any(flag is not None for flag in (question.gpus, question.cpu, question.memory))
     remedy = "give either a Pod, TrainJob or claim file, or --gpus, --cpu and --memory"
@@ -185,6 +185,6 @@ def answer(question: Question, where: Sequence[str] | Target) -> FitReport:
         return _fit_flags(question, where)
     if has_flags:
         raise InputError("invalid-option", "the pod is given twice", remedy)
-    if question.pod_file == "-" and not isinstance(where, Target) and "-" in where:
+    if question.pod_file == "-" and not isinstance(where, ClusterTarget) and "-" in where:
         raise InputError("invalid-option", "the pod and the nodes both come from standard input", "save one to a file")
     return _fit_file(question, question.pod_file, where)

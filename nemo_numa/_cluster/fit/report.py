@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.fit.verdict import NodeFit, Verdict, judge
-from nemo_numa._cluster.model.nodes import Inventory, Node
+from nemo_numa._cluster.model.nodes import ClusterNode, Inventory
 from nemo_numa._cluster.model.quantity import Amounts, format_quantity
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Scheduler
@@ -78,7 +78,9 @@ def fit_warnings(workload: Workload, inventory: Inventory) -> list[Notice]:
     return warnings
 
 
-def judge_and_score(workload: Workload, nodes: list[Node], scheduler: Scheduler, strategy: Strategy) -> list[NodeFit]:
+def judge_and_score(
+    workload: Workload, nodes: list[ClusterNode], scheduler: Scheduler, strategy: Strategy
+) -> list[NodeFit]:
     """Each node's verdict, in the order of `nodes`. Only the nodes that pass the NUMA plugin get a score."""
     fits = []
     candidates = []

@@ -8,9 +8,9 @@ from enum import Enum
 from nemo_numa._cluster.admission import kubelet, topology_match
 from nemo_numa._cluster.admission.alignment import Rejection, describe_free
 from nemo_numa._cluster.gpus import gpu_resource
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_quantity, is_extended, is_memory, total
-from nemo_numa._cluster.model.topology import Topology, Zone
+from nemo_numa._cluster.model.topology import Zone, ZoneTopology
 from nemo_numa._cluster.model.workload import Workload, single_container
 from nemo_numa._cluster.names import Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
@@ -45,7 +45,7 @@ class NodeFit:
         return self.verdict.runs and not self.devices_in_doubt
 
 
-def _excluded(workload: Workload, node: Node) -> str | None:
+def _excluded(workload: Workload, node: ClusterNode) -> str | None:
     """Why the node's labels or taints rule the pod out, or None."""
     if node.labels is not None and (mismatch := workload.constraints.mismatch(node.name, node.labels)):
         return mismatch
@@ -53,7 +53,7 @@ def _excluded(workload: Workload, node: Node) -> str | None:
     return f"the pod does not tolerate the taint {taint}" if taint else None
 
 
-def _too_small(workload: Workload, node: Node) -> str | None:
+def _too_small(workload: Workload, node: ClusterNode) -> str | None:
     """Why the whole node could not hold the pod even if it were empty, or None."""
     for name, need in workload.requests.items():
         if name in node.allocatable or name not in topology_match.ON_EVERY_NODE:
@@ -63,7 +63,7 @@ def _too_small(workload: Workload, node: Node) -> str | None:
     return None
 
 
-def _too_busy(workload: Workload, node: Node) -> str | None:
+def _too_busy(workload: Workload, node: ClusterNode) -> str | None:
     """Why the whole node has too little free for the pod now, or None."""
     for name, need in workload.requests.items():
         if node.topology and name in node.allocatable and node.free(name) < need:
@@ -71,7 +71,7 @@ def _too_busy(workload: Workload, node: Node) -> str | None:
     return None
 
 
-def _describe_room(workload: Workload, topology: Topology, admission: kubelet.Admission) -> str:
+def _describe_room(workload: Workload, topology: ZoneTopology, admission: kubelet.Admission) -> str:
     zone_ids = set().union(*admission.values())
     zones = [zone for zone in topology.zones if zone.id in zone_ids]
     wanted = format_amounts({name: workload.requests[name] for name in admission})
@@ -83,7 +83,7 @@ def _describe_room(workload: Workload, topology: Topology, admission: kubelet.Ad
     return description
 
 
-def _once_scheduled(workload: Workload, node: Node, scheduler: Scheduler) -> tuple[Verdict, str]:
+def _once_scheduled(workload: Workload, node: ClusterNode, scheduler: Scheduler) -> tuple[Verdict, str]:
     """What the kubelet does with a pod that the scheduler sends to this node."""
     topology = node.topology
     if topology is None:
@@ -105,11 +105,11 @@ def _once_scheduled(workload: Workload, node: Node, scheduler: Scheduler) -> tup
     return Verdict.FITS, _describe_room(workload, topology, admission)
 
 
-def _admits(amounts: Amounts, topology: Topology) -> bool:
+def _admits(amounts: Amounts, topology: ZoneTopology) -> bool:
     return not isinstance(kubelet.admit(single_container(amounts), topology), Rejection)
 
 
-def _largest_fit(workload: Workload, node: Node) -> Amounts | None:
+def _largest_fit(workload: Workload, node: ClusterNode) -> Amounts | None:
     """The most that one container could ask for now, with GPUs counting first.
 
     The zones are ranked by what they have free of the pod's resources, and the best zones are added up.
@@ -139,7 +139,7 @@ def _largest_fit(workload: Workload, node: Node) -> Amounts | None:
     return None
 
 
-def _without_the_plugin(workload: Workload, node: Node, scheduler: Scheduler) -> str:
+def _without_the_plugin(workload: Workload, node: ClusterNode, scheduler: Scheduler) -> str:
     """More text for a pod that the NUMA plugin would hold back, but that may go to the default scheduler."""
     if workload.scheduler_name == scheduler.value or node.topology is None:
         return ""
@@ -151,7 +151,9 @@ def _without_the_plugin(workload: Workload, node: Node, scheduler: Scheduler) ->
     return f"; the default scheduler would not hold the pod back, and on this node the pod would end in {refusal.code}"
 
 
-def _verdict(workload: Workload, node: Node, scheduler: Scheduler, rejected: Rejection | None) -> tuple[Verdict, str]:
+def _verdict(
+    workload: Workload, node: ClusterNode, scheduler: Scheduler, rejected: Rejection | None
+) -> tuple[Verdict, str]:
     """Look first for what no waiting cures, then for what may clear up, and last at the kubelet."""
     if rejected:
         emptied = replace(node, topology=node.topology.emptied()) if node.topology else node
@@ -168,7 +170,7 @@ def _verdict(workload: Workload, node: Node, scheduler: Scheduler, rejected: Rej
     return _once_scheduled(workload, node, scheduler)
 
 
-def judge(workload: Workload, node: Node, scheduler: Scheduler) -> NodeFit:
+def judge(workload: Workload, node: ClusterNode, scheduler: Scheduler) -> NodeFit:
     rejected = PROFILES[scheduler].rejection(workload, node)
     scheduler_passes = rejected is None
     if excluded := _excluded(workload, node):

@@ -11,13 +11,13 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.dra.allocator import Answer, Outcome, allocate
+from nemo_numa._cluster.dra.allocator import AllocationResult, Feasibility, allocate
 from nemo_numa._cluster.dra.claims import Claim, claim_for_counts
 from nemo_numa._cluster.dra.devices import DeviceCatalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
 from nemo_numa._cluster.fit.report import FitReport, fit_warnings, judge_and_score
 from nemo_numa._cluster.fit.verdict import NodeFit, Verdict
-from nemo_numa._cluster.model.nodes import Inventory, Node
+from nemo_numa._cluster.model.nodes import ClusterNode, Inventory
 from nemo_numa._cluster.model.quantity import total, whole
 from nemo_numa._cluster.model.workload import CLAIMS_LEFT_OUT, REQUESTS_NOTHING, Workload
 from nemo_numa._cluster.names import Object, Scheduler, minor_of
@@ -31,7 +31,7 @@ _SAVE_ALL = f"save all kinds with {SAVE_COMMAND}"
 @dataclass(frozen=True)
 class ClaimReport(FitReport):
     claims: list[Claim]  # The claims that the pod names itself.
-    outcomes: dict[str, Outcome]  # By node. A node on which the pod needs nothing from DRA has none.
+    outcomes: dict[str, AllocationResult]  # By node. A node on which the pod needs nothing from DRA has none.
     has_zones: bool  # Whether any node has a topology object. If none has, no NUMA scheduler takes part.
 
     def to_json(self) -> Object:
@@ -46,12 +46,12 @@ class ClaimReport(FitReport):
         return {**report, "claims": [claim.name for claim in self.claims]}
 
 
-def _runs_1_34(node: Node) -> bool:
+def _runs_1_34(node: ClusterNode) -> bool:
     """Kubernetes 1.34 has the first version of this feature. The scheduler is taken to be as old as the kubelet."""
     return minor_of(node.kubelet_version) == 34
 
 
-def resources_from_dra(workload: Workload, node: Node, catalog: DeviceCatalog) -> dict[str, str]:
+def resources_from_dra(workload: Workload, node: ClusterNode, catalog: DeviceCatalog) -> dict[str, str]:
     """The pod's extended resources that DRA would have to provide on this node, each with its DeviceClass."""
     classes = {}
     for resource in workload.requests:
@@ -99,17 +99,17 @@ def fit_with_claims(
     return ClaimReport(scheduler, workload, [fits[node.name] for node in nodes], warnings, claims, outcomes, has_zones)
 
 
-def _nodes_to_judge(workload: Workload, inventory: Inventory, catalog: DeviceCatalog) -> list[Node]:
+def _nodes_to_judge(workload: Workload, inventory: Inventory, catalog: DeviceCatalog) -> list[ClusterNode]:
     if not inventory.nodes:  # Only the slices name nodes, so each is taken to have all else that the pod needs.
         ample = {name: amount for name, amount in workload.requests.items() if not catalog.class_providing(name)}
-        return [Node(name, ample, None) for name in catalog.local]
+        return [ClusterNode(name, ample, None) for name in catalog.local]
     if workload.containers:
         return inventory.nodes
     with_devices = [node for node in inventory.nodes if catalog.devices_for(node.name, node.labels).devices]
     return [replace(node, topology=None) for node in with_devices]
 
 
-def _made_by_scheduler(workload: Workload, node: Node, classes: dict[str, str]) -> list[Claim]:
+def _made_by_scheduler(workload: Workload, node: ClusterNode, classes: dict[str, str]) -> list[Claim]:
     """The one claim that the scheduler makes for a pod's extended resources, or no claim.
 
     An init container with 2 GPUs and a container with 4 need 4 devices. Kubernetes 1.34 reuses none, and needs 6.
@@ -122,7 +122,11 @@ def _made_by_scheduler(workload: Workload, node: Node, classes: dict[str, str]) 
 
 
 def _judge_without_devices(
-    workload: Workload, nodes: list[Node], from_dra: dict[str, dict[str, str]], scheduler: Scheduler, strategy: Strategy
+    workload: Workload,
+    nodes: list[ClusterNode],
+    from_dra: dict[str, dict[str, str]],
+    scheduler: Scheduler,
+    strategy: Strategy,
 ) -> dict[str, NodeFit]:
     """Each node's verdict on the rest of the pod, by the node's name."""
     nodes_by_resources = defaultdict(list)
@@ -141,17 +145,19 @@ def _judge_without_devices(
     return fits
 
 
-def _spread_scheduler_error(outcomes: dict[str, Outcome], filtered_out: set[str]) -> dict[str, Outcome]:
+def _spread_scheduler_error(
+    outcomes: dict[str, AllocationResult], filtered_out: set[str]
+) -> dict[str, AllocationResult]:
     """An error on one node, such as a selector that fails, ends the scheduler's attempt on all nodes."""
     for name, outcome in outcomes.items():
         if outcome.scheduler_error and name not in filtered_out:
             reason = f"there is room, but on {name} the scheduler may stop: {outcome.scheduler_error}"
-            doubt = Outcome(Answer.UNCHECKED, reason)
-            return {node: doubt if found.answer is Answer.FITS else found for node, found in outcomes.items()}
+            doubt = AllocationResult(Feasibility.UNCHECKED, reason)
+            return {node: doubt if found.answer is Feasibility.FITS else found for node, found in outcomes.items()}
     return outcomes
 
 
-def _combined(pod: NodeFit, outcome: Outcome, node: Node) -> NodeFit:
+def _combined(pod: NodeFit, outcome: AllocationResult, node: ClusterNode) -> NodeFit:
     """The worse of the two verdicts. DRA's devices give the kubelet no NUMA hints, so neither changes the other."""
     verdict = Verdict(outcome.answer.value)
     passes = pod.scheduler_passes and verdict is Verdict.FITS

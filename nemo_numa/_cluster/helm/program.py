@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 
-from nemo_numa._cluster.connection import IN_CLUSTER, Target
+from nemo_numa._cluster.connection import IN_CLUSTER, ClusterTarget
 from nemo_numa._cluster.helm.charts import Release
 from nemo_numa._cluster.names import Object
 from nemo_numa._cluster.yaml_text import to_yaml
@@ -29,7 +29,7 @@ def find_helm() -> str:
 
 
 class Helm:
-    def __init__(self, target: Target, context: str, timeout: int = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, target: ClusterTarget, context: str, timeout: int = DEFAULT_TIMEOUT) -> None:
         self._command = [find_helm()]
         self._timeout = timeout
         # Variables such as HELM_KUBEAPISERVER would send Helm to another cluster than the one that the user confirmed.

@@ -36,7 +36,7 @@ T4 = GPU_TYPES["t4"]  # The only one here that is attached to a machine rather t
 
 
 @dataclass(frozen=True)
-class Machine:
+class VmMachine:
     name: str
     cpus: int
     memory_gib: float
@@ -56,7 +56,7 @@ def gpu_type_named(name: str) -> GpuType:
     raise InputError("invalid-option", f"the lab knows no GPU {name!r}", f"choose one of {', '.join(GPU_TYPES)}")
 
 
-def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | None) -> Machine:
+def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | None) -> VmMachine:
     """The machine for --machine-type and --gpu-type. One flag is enough, and the two must agree."""
     wanted = gpu_type_named(gpu_type) if gpu_type else None
     name = machine_type or (wanted and wanted.default_machine)
@@ -78,10 +78,10 @@ def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | N
         raise InputError("invalid-option", f"{name} takes {gpu.name} and not {wanted.name}", remedy)
     if described["guestCpus"] < _FEWEST_CPUS:
         raise InputError("invalid-option", f"{name} is too small", f"choose one with {_FEWEST_CPUS} CPUs or more")
-    return Machine(name, described["guestCpus"], described["memoryMb"] / 1024, gpu, count)
+    return VmMachine(name, described["guestCpus"], described["memoryMb"] / 1024, gpu, count)
 
 
-def check_quota(compute: Compute, machine: Machine) -> None:
+def check_quota(compute: Compute, machine: VmMachine) -> None:
     """Raise `no-quota` unless the project has room for the machine."""
     quotas = compute.quotas()
 

@@ -10,7 +10,7 @@ from importlib import resources
 
 from nemo_numa._cluster.lab.record import Lab
 from nemo_numa._cluster.lab.vm import find_vm
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup.manifests import kubelet_settings
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._common.children import ToolResult, run_tool
@@ -50,7 +50,7 @@ def numa_warnings(lab: Lab) -> list[Notice]:
 def set_up(lab: Lab) -> str:
     """Run the script, through a reboot if it asks for one, and return the cluster's kubeconfig."""
     script = resources.files(__package__).joinpath(_SCRIPT).read_text()
-    kubelet = to_yaml(kubelet_settings(Settings(lab.scheduler, "", lab.policy, {})))
+    kubelet = to_yaml(kubelet_settings(InstallSettings(lab.scheduler, "", lab.policy, {})))
     steps = [
         f"printf %s {shlex.quote(script)} >{_SCRIPT}",
         f"printf %s {shlex.quote(kubelet)} >kubelet-config.yaml",

@@ -27,7 +27,7 @@ _SECONDS_TO_APPEAR = 600  # A request that was interrupted may still make a VM f
 
 
 @dataclass(frozen=True)
-class Request:
+class LabRequest:
     """The flags of `lab create`. None means the default for a new lab, and no change for a lab that exists."""
 
     project: str | None
@@ -49,7 +49,7 @@ class Request:
                 raise InputError("lab-exists", cause, "delete it first, or choose another --name")
 
 
-def plan_lab(name: str, request: Request) -> Lab:
+def plan_lab(name: str, request: LabRequest) -> Lab:
     """Choose the machine, and check the name and the quota. Nothing is created or saved."""
     zone = checked_name(request.zone or DEFAULT_ZONE, "--zone")
     if request.machine_type:

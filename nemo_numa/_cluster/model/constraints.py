@@ -75,12 +75,12 @@ class Term(Part):
         return bool(answers) and all(answers)
 
 
-class _NodeSelector(Part):
+class _RequiredAffinity(Part):
     node_selector_terms: Many[Term] = ()
 
 
 class _NodeAffinity(Part):
-    required_during_scheduling_ignored_during_execution: _NodeSelector = EMPTY
+    required_during_scheduling_ignored_during_execution: _RequiredAffinity = EMPTY
 
 
 class Affinity(Part):

@@ -10,7 +10,7 @@ from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS, GpuVendor, gpu_reso
 from nemo_numa._cluster.model.constraints import Taint
 from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, as_object
 from nemo_numa._cluster.model.quantity import ONE, Amounts
-from nemo_numa._cluster.model.topology import Topology, read_node_resource_topology, read_numatopology
+from nemo_numa._cluster.model.topology import ZoneTopology, read_node_resource_topology, read_numatopology
 from nemo_numa._cluster.names import (
     CLUSTER_RUNTIME,
     NAMESPACED_RUNTIME,
@@ -19,7 +19,7 @@ from nemo_numa._cluster.names import (
     NUMATOPOLOGY,
     POD,
     TRAIN_JOB,
-    Kind,
+    ApiKind,
     Object,
     Scheduler,
 )
@@ -32,10 +32,10 @@ _MIRROR_TAINTS = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unre
 
 
 @dataclass(frozen=True)
-class Node:
+class ClusterNode:
     name: str
     allocatable: Amounts
-    topology: Topology | None
+    topology: ZoneTopology | None
     labels: dict[str, str] | None = None  # None where the input has no Node object.
     taints: tuple[Taint, ...] = ()
     out_of_service: str | None = None  # "cordoned" or "not ready".
@@ -60,7 +60,7 @@ class Node:
         return max(self.allocatable.get(resource, 0) - used, 0)
 
 
-def gpu_vendor(nodes: list[Node]) -> GpuVendor:
+def gpu_vendor(nodes: list[ClusterNode]) -> GpuVendor:
     """Whose GPUs these nodes offer. With no GPUs, or with several vendors' GPUs, it is the default vendor."""
     for vendor in VENDORS:
         if any(node.allocatable.get(vendor.resource) for node in nodes):
@@ -73,20 +73,20 @@ class Inventory:
     """A cluster's nodes, as one scheduler sees them."""
 
     scheduler: Scheduler
-    nodes: list[Node]  # Sorted by name.
+    nodes: list[ClusterNode]  # Sorted by name.
     warnings: list[str] = field(default_factory=list)
 
 
-class _Metadata(Part):
+class _NodeMetadata(Part):
     labels: dict[str, Text] = EMPTY
 
 
-class _Spec(Part):
+class _NodeSpec(Part):
     unschedulable: Flag = False
     taints: Many[Taint] = ()
 
 
-class _Condition(Part):
+class _NodeCondition(Part):
     status: Flag = False
     type: Text = ""
 
@@ -96,11 +96,11 @@ class _NodeInfo(Part):
     kubelet_version: Text = ""
 
 
-class _Status(Part):
+class _NodeStatus(Part):
     node_info: _NodeInfo = EMPTY
     allocatable: dict[str, Quantity] = EMPTY
     capacity: dict[str, Quantity] = EMPTY
-    conditions: Many[_Condition] = ()
+    conditions: Many[_NodeCondition] = ()
 
     @classmethod
     def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -112,9 +112,9 @@ class _Status(Part):
 
 
 class _NodeObject(Part):
-    metadata: _Metadata = EMPTY
-    spec: _Spec = EMPTY
-    status: _Status = EMPTY
+    metadata: _NodeMetadata = EMPTY
+    spec: _NodeSpec = EMPTY
+    status: _NodeStatus = EMPTY
 
 
 def _out_of_service(node: _NodeObject) -> str | None:
@@ -130,7 +130,7 @@ def _keeps_pods_away(taint: Taint) -> bool:
     return taint.effect != "PreferNoSchedule" and taint.key not in _MIRROR_TAINTS
 
 
-def _read_node(found: Manifest, topology: Topology | None) -> Node:
+def _read_node(found: Manifest, topology: ZoneTopology | None) -> ClusterNode:
     node = found.read(_NodeObject)
     allocatable = node.status.allocatable or node.status.capacity
     if topology:  # The Node counts the memory of every zone.
@@ -138,7 +138,7 @@ def _read_node(found: Manifest, topology: Topology | None) -> Node:
             name: max(amount - topology.memory_left_out.get(name, 0), 0) for name, amount in allocatable.items()
         }
     taints = tuple(filter(_keeps_pods_away, node.spec.taints))
-    return Node(
+    return ClusterNode(
         found.name,
         allocatable,
         topology,
@@ -150,7 +150,7 @@ def _read_node(found: Manifest, topology: Topology | None) -> Node:
     )
 
 
-def _by_name(objects: list[Manifest], kind: Kind) -> dict[str, Manifest]:
+def _by_name(objects: list[Manifest], kind: ApiKind) -> dict[str, Manifest]:
     """The objects of one kind, sorted by name. An object may appear twice only with the same content."""
     by_name: dict[str, Manifest] = {}
     for found in objects:
@@ -164,7 +164,9 @@ def _by_name(objects: list[Manifest], kind: Kind) -> dict[str, Manifest]:
     return dict(sorted(by_name.items()))
 
 
-def _warnings(objects: list[Manifest], kind: Kind, node_names: set[str], topologies: dict[str, Topology]) -> list[str]:
+def _warnings(
+    objects: list[Manifest], kind: ApiKind, node_names: set[str], topologies: dict[str, ZoneTopology]
+) -> list[str]:
     warnings = []
     if not node_names:
         warnings.append("there are no Node objects, so each node has just what its zones list")
@@ -195,10 +197,10 @@ def read_inventory(objects: list[Manifest], scheduler: Scheduler) -> Inventory:
     if node_objects:
         nodes = [_read_node(found, topologies.get(name)) for name, found in node_objects.items()]
     else:
-        nodes = [Node(name, topology.allocatable, topology) for name, topology in topologies.items()]
+        nodes = [ClusterNode(name, topology.allocatable, topology) for name, topology in topologies.items()]
     return Inventory(scheduler, nodes, _warnings(objects, kind, set(node_objects), topologies))
 
 
-def read_nodes(listed: Iterable[Object]) -> list[Node]:
+def read_nodes(listed: Iterable[Object]) -> list[ClusterNode]:
     """A live cluster's nodes, without their topology."""
     return [_read_node(as_object(found, "the cluster", NODE.name), None) for found in listed]

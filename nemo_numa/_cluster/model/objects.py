@@ -84,14 +84,14 @@ class WithSpec(Part):
     spec: dict[str, Any] = EMPTY
 
 
-class _Identity(Part):
+class _KindAndName(Part):
     kind: Text = ""
     metadata: _Metadata = EMPTY
 
 
 def as_object(value: Any, source: str, kind: str = "") -> Manifest:
     """Wrap a top-level object. `kind` is the default for the items of a List, which often leave their kind out."""
-    identity = validate(_Identity, value, source)
+    identity = validate(_KindAndName, value, source)
     kind = identity.kind or kind
     name = identity.metadata.name
     label = f"{kind[:40]} {name[:253]}".strip()

@@ -61,7 +61,7 @@ class ContainerSpec(Part):
         return fields
 
 
-class Placement(Part):
+class SchedulingFields(Part):
     """The part of a pod's spec that a TrainJob can override."""
 
     node_selector: dict[str, Text] = EMPTY
@@ -75,7 +75,7 @@ class Placement(Part):
         return fields
 
 
-class PodSpec(Placement):
+class PodSpec(SchedulingFields):
     containers: Many[ContainerSpec] | None = None
     init_containers: Many[ContainerSpec] = ()
     overhead: dict[str, Quantity] = EMPTY

@@ -1,7 +1,7 @@
 """Reading a node's NUMA zones from its topology object.
 
 numa-scheduler's topology object is a NodeResourceTopology, and Volcano's is a Numatopology. An exporter on each node
-writes the object. Both kinds are read into one `Topology`.
+writes the object. Both kinds are read into one `ZoneTopology`.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class Zone:
 
 
 @dataclass(frozen=True)
-class Topology:
+class ZoneTopology:
     policy: Policy
     scope: str  # "pod" or "container": what the kubelet aligns as one unit.
     zones: tuple[Zone, ...]  # Sorted by id.
@@ -80,7 +80,7 @@ class Topology:
         """Whether the kubelet gives this resource out by zone, as far as the exporter tells."""
         return self.static_cpus if resource == "cpu" else self.allocatable.get(resource, 0) > 0
 
-    def emptied(self) -> Topology:
+    def emptied(self) -> ZoneTopology:
         """The topology as it would be with no pods on the node."""
         zones = tuple(replace(zone, free=zone.allocatable) for zone in self.zones)
         return replace(self, zones=zones)
@@ -115,13 +115,13 @@ class _ZoneObject(Named):
         return fields
 
 
-class _Attribute(Named):
+class _TopologyAttribute(Named):
     value: Text = ""
 
 
 class _NodeResourceTopology(Part):
     topology_policies: Many[Text] = ()
-    attributes: Many[_Attribute] = ()
+    attributes: Many[_TopologyAttribute] = ()
     zones: Many[_ZoneObject] = ()
 
 
@@ -161,7 +161,7 @@ def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, 
     return policy, scope
 
 
-def read_node_resource_topology(found: Manifest) -> Topology:
+def read_node_resource_topology(found: Manifest) -> ZoneTopology:
     published = found.read(_NodeResourceTopology)
     zones = {}
     memory_left_out: Amounts = {}
@@ -185,7 +185,7 @@ def read_node_resource_topology(found: Manifest) -> Topology:
         oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
     if any(memory_left_out.values()):
         oddities.append(_MEMORY_WITHOUT_CPUS)
-    return Topology(
+    return ZoneTopology(
         policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities), memory_left_out=memory_left_out
     )
 
@@ -197,22 +197,22 @@ def _id_list(value: object) -> frozenset[int]:
         raise Expected("a list of ids such as 0-3,8") from None
 
 
-class _Device(Part):
+class _NumaDevice(Part):
     numa: Number = 0  # The exporter leaves out any field that is 0.
 
 
-class _Cpu(_Device):
+class _Cpu(_NumaDevice):
     socket: Number = 0
     core: Number = 0
 
 
-class _Pool(Part):
+class _FreeIds(Part):
     free: Annotated[Any, PlainValidator(_id_list)] = Field("", alias="allocatable")
 
 
 class _Pools(Part):
-    cpu: _Pool = EMPTY
-    gpu: _Pool | None = Field(None, validation_alias=NVIDIA.resource)
+    cpu: _FreeIds = EMPTY
+    gpu: _FreeIds | None = Field(None, validation_alias=NVIDIA.resource)
 
 
 class _Reserved(Part):
@@ -230,7 +230,7 @@ class _KubeletPolicies(Part):
 
 class _NumatopologySpec(Part):
     cpu_detail: dict[Number, _Cpu] = EMPTY
-    gpu_detail: dict[Number, _Device] = EMPTY
+    gpu_detail: dict[Number, _NumaDevice] = EMPTY
     numares: _Pools = EMPTY
     res_reserved: _Reserved = EMPTY
     policies: _KubeletPolicies = EMPTY
@@ -257,7 +257,7 @@ def _count_device(zones: dict[int, Zone], zone_id: int, resource: str, *, reserv
         zone.free[resource] += ONE
 
 
-def read_numatopology(found: Manifest) -> Topology:
+def read_numatopology(found: Manifest) -> ZoneTopology:
     """A Numatopology lists each CPU and GPU, so the zones' amounts are counted from those lists."""
     spec = found.read(_Numatopology).spec
     reserved = _reserved_cpus(spec)
@@ -277,4 +277,4 @@ def read_numatopology(found: Manifest) -> Topology:
     if why_no_gpus:
         oddities.append(why_no_gpus)
     static_cpus = spec.policies.cpu == "static"
-    return Topology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, tuple(oddities), why_no_gpus)
+    return ZoneTopology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, tuple(oddities), why_no_gpus)

@@ -14,15 +14,15 @@ from pydantic.alias_generators import to_snake
 from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Text, WithSpec
 from nemo_numa._cluster.model.pod_spec import (
     ContainerSpec,
-    Placement,
     PodMetadata,
     PodSpec,
     PodTemplate,
     Resources,
+    SchedulingFields,
     refuse_stray_requests,
 )
 from nemo_numa._cluster.model.workload import Workload, workload_of
-from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, Kind
+from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, ApiKind
 from nemo_numa._common.validation import EMPTY, Many
 
 _OVERRIDE_FORMS = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")  # Trainer 2.0, 2.1 and 2.2.
@@ -125,10 +125,10 @@ class _JobClaims(Part):
 
 class _Override(Part):
     metadata: PodMetadata = EMPTY
-    spec: Placement = EMPTY
+    spec: SchedulingFields = EMPTY
 
 
-def runtime_reference(job: Manifest) -> tuple[Kind, str, str]:
+def runtime_reference(job: Manifest) -> tuple[ApiKind, str, str]:
     """The type, name and namespace of the job's runtime."""
     wiring = job.read(_Wiring)
     if wiring.runtime.kind == NAMESPACED_RUNTIME.name:
@@ -192,7 +192,7 @@ def _with_resources(spec: PodSpec, asked: Resources) -> PodSpec:
     return spec.model_copy(update={"containers": (trainer, *others)})
 
 
-def _with_override(spec: PodSpec, override: Placement) -> PodSpec:
+def _with_override(spec: PodSpec, override: SchedulingFields) -> PodSpec:
     """Node selectors add up. An affinity or a list of tolerations replaces the earlier one."""
     changes: dict[str, object] = {"node_selector": spec.node_selector | override.node_selector}
     if override.affinity:

@@ -17,7 +17,7 @@ CLAIMS_LEFT_OUT = "devices from resource claims (spec.resourceClaims) are left o
 REQUESTS_NOTHING = "the pod requests nothing"
 
 
-class Role(Enum):
+class ContainerRole(Enum):
     """An init container ends before the next container starts. A sidecar starts like one, but keeps running."""
 
     INIT = "init container"
@@ -28,7 +28,7 @@ class Role(Enum):
 @dataclass(frozen=True)
 class Container:
     name: str
-    role: Role
+    role: ContainerRole
     requests: Amounts
     limits: Amounts
 
@@ -81,7 +81,7 @@ class Workload:
         return replace(self, containers=tuple(containers), constraints=constraints)
 
 
-def running_peak(containers: list[tuple[Role, Amounts]]) -> Amounts:
+def running_peak(containers: list[tuple[ContainerRole, Amounts]]) -> Amounts:
     """The most that the containers hold at once. An init container gives its share back, and the others keep theirs.
 
     So a sidecar with 1 CPU, an init container with 8 and a container with 4, in that order, peak at 9 CPUs.
@@ -91,25 +91,25 @@ def running_peak(containers: list[tuple[Role, Amounts]]) -> Amounts:
     for role, amounts in containers:
         now = total(held, amounts)
         most = peak(most, now)
-        if role is not Role.INIT:
+        if role is not ContainerRole.INIT:
             held = now
     return most
 
 
 def single_container(amounts: Amounts) -> Workload:
     """A pod whose limits equal its requests, and which may go to any node."""
-    return Workload((Container("main", Role.APP, amounts, amounts),))
+    return Workload((Container("main", ContainerRole.APP, amounts, amounts),))
 
 
-def _container(spec: ContainerSpec, role: Role, place: str) -> Container:
+def _container(spec: ContainerSpec, role: ContainerRole, place: str) -> Container:
     limits = spec.resources.limits
     requests = limits | spec.resources.requests  # The API server fills a missing request from its limit.
     for name, amount in requests.items():
         if is_extended(name) and amount % ONE:
             problem = f"the {role.value} {spec.name!r} asks for a fraction of {name}"
             raise invalid_object(place, problem, "ask for a whole number")
-    if role is Role.INIT and spec.restart_policy == "Always":
-        role = Role.SIDECAR
+    if role is ContainerRole.INIT and spec.restart_policy == "Always":
+        role = ContainerRole.SIDECAR
     return Container(spec.name, role, requests, limits)
 
 
@@ -117,8 +117,8 @@ def workload_of(spec: PodSpec, volcano_policy: str | None, place: str) -> Worklo
     """`place` says where the pod is, for error messages."""
     if spec.containers is None:
         raise invalid_object(place, "spec.containers is missing, but must be a list")
-    containers = [_container(container, Role.INIT, place) for container in spec.init_containers]
-    containers += [_container(container, Role.APP, place) for container in spec.containers]
+    containers = [_container(container, ContainerRole.INIT, place) for container in spec.init_containers]
+    containers += [_container(container, ContainerRole.APP, place) for container in spec.containers]
 
     warnings = []
     if spec.resource_claims:

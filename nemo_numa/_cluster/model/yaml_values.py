@@ -58,7 +58,7 @@ class _Open:
     merged: dict[str, Any] = field(default_factory=dict)
 
 
-class _Builder:
+class _DocumentBuilder:
     """Builds the documents as the parser's events come in."""
 
     def __init__(self, source: str) -> None:
@@ -155,7 +155,7 @@ class _Builder:
 
 
 def load_documents(text: str, source: str) -> list[Any]:
-    builder = _Builder(source)
+    builder = _DocumentBuilder(source)
     try:
         for event in yaml.parse(text, _LOADER):
             builder.take(event)

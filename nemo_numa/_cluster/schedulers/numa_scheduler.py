@@ -11,11 +11,11 @@ from nemo_numa._cluster.admission import topology_match
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release, custom_chart
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy, Scheduler, minor_of
 from nemo_numa._cluster.schedulers.profile import ANY_TAINT, Profile
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import InputError
 
 _NAME = Scheduler.NUMA.value
@@ -48,7 +48,7 @@ class NumaScheduler(Profile):
     why_no_gpus = "the zones list no GPUs (restart the topology updater)"
 
     def releases(
-        self, settings: Settings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
+        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
     ) -> list[Release]:
         chart = choice.scheduler_chart(_CHART, lambda: _version_for(kubernetes_version))
         nfd_chart = _NFD_CHART
@@ -59,7 +59,7 @@ class NumaScheduler(Profile):
             Release(_NAME, chart, _scheduler_values(settings)),
         ]
 
-    def for_kubelets(self, settings: Settings, versions: list[str]) -> Settings:
+    def for_kubelets(self, settings: InstallSettings, versions: list[str]) -> InstallSettings:
         old = [version for version in versions if _must_read_file(minor_of(version))]
         if settings.kubelet_config or not old:
             return settings
@@ -74,10 +74,10 @@ class NumaScheduler(Profile):
             return f"before kubelet 1.33 the updater reads --kubelet-config, which is {_KUBEADM_CONFIG} by default"
         return None
 
-    def rejection(self, workload: Workload, node: Node) -> Rejection | None:
+    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
         return topology_match.rejection(workload, node)
 
-    def scores(self, workload: Workload, candidates: list[Node], strategy: Strategy) -> dict[str, int]:
+    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
         return {node.name: topology_match.score(workload, node, strategy) for node in candidates}
 
 
@@ -102,7 +102,7 @@ def _version_for(kubernetes_version: str) -> str:
     raise InputError("unsupported-version", cause, "name a release with --chart-version")
 
 
-def _nfd_values(settings: Settings, create_crd: bool) -> Object:
+def _nfd_values(settings: InstallSettings, create_crd: bool) -> Object:
     values: Object = {}
     if image := settings.exporter_image:
         values["image"] = {"repository": f"{image.registry}/{image.repository}", "tag": image.tag}
@@ -125,7 +125,7 @@ def _nfd_values(settings: Settings, create_crd: bool) -> Object:
     }
 
 
-def _scheduler_values(settings: Settings) -> Object:
+def _scheduler_values(settings: InstallSettings) -> Object:
     scheduler: Object = {"name": _NAME}
     if settings.scheduler_image:
         scheduler["image"] = str(settings.scheduler_image)

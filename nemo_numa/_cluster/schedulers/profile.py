@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.helm.charts import ChartChoice, Release
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import Notice
 
 # The exporters tolerate every taint, because a GPU node without a topology object would take pods unchecked.
@@ -55,15 +55,15 @@ class Profile(ABC):
 
     @abstractmethod
     def releases(
-        self, settings: Settings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
+        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
     ) -> list[Release]:
         """The Helm releases, in the order in which they must be installed."""
 
-    def for_kubelets(self, settings: Settings, versions: list[str]) -> Settings:
+    def for_kubelets(self, settings: InstallSettings, versions: list[str]) -> InstallSettings:
         """The settings under which the exporter works with kubelets of these versions."""
         return settings
 
-    def exporter_parts(self, settings: Settings) -> ExporterParts:
+    def exporter_parts(self, settings: InstallSettings) -> ExporterParts:
         return ExporterParts()
 
     def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
@@ -75,9 +75,9 @@ class Profile(ABC):
         return {}
 
     @abstractmethod
-    def rejection(self, workload: Workload, node: Node) -> Rejection | None:
+    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
         """Why the plugin keeps the pod off the node, if it does."""
 
     @abstractmethod
-    def scores(self, workload: Workload, candidates: list[Node], strategy: Strategy) -> dict[str, int]:
+    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
         """The plugin's score for each node that passed the plugin, by the node's name."""

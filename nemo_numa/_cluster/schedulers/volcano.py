@@ -9,11 +9,11 @@ from nemo_numa._cluster.admission import numa_aware
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy, Scheduler
 from nemo_numa._cluster.schedulers.profile import ANY_TAINT, ExporterParts, Profile
-from nemo_numa._cluster.settings import Image, Settings
+from nemo_numa._cluster.settings import Image, InstallSettings
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._rank.errors import InputError, Notice
 
@@ -58,7 +58,7 @@ class Volcano(Profile):
     )
 
     def releases(
-        self, settings: Settings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
+        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
     ) -> list[Release]:
         chart = choice.scheduler_chart(_CHART, lambda: _CHART.version)
         if choice.nfd or settings.kubelet_config:
@@ -69,7 +69,7 @@ class Volcano(Profile):
             raise InputError("crd-drops-gpus", cause, remedy)
         return [Release(_NAME, chart, _values(settings))]
 
-    def exporter_parts(self, settings: Settings) -> ExporterParts:
+    def exporter_parts(self, settings: InstallSettings) -> ExporterParts:
         labels = Scheduler.VOLCANO.labels
         rule = {
             "apiGroups": [names.NUMATOPOLOGY.group],
@@ -94,14 +94,14 @@ class Volcano(Profile):
     def pod_annotations(self, policy: Policy) -> dict[str, str]:
         return {names.VOLCANO_POLICY_ANNOTATION: policy.value}
 
-    def rejection(self, workload: Workload, node: Node) -> Rejection | None:
+    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
         return numa_aware.rejection(workload, node)
 
-    def scores(self, workload: Workload, candidates: list[Node], strategy: Strategy) -> dict[str, int]:
+    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
         return numa_aware.scores(workload, candidates)
 
 
-def _values(settings: Settings) -> Object:
+def _values(settings: InstallSettings) -> Object:
     # The override replaces the whole configuration, so Volcano's default plugins are named again.
     first_tier = [{"name": "priority"}, {"name": "gang", "enablePreemptable": False}, {"name": "conformance"}]
     second_tier = [
@@ -141,7 +141,7 @@ def _image_values(image: Image) -> Object:
     return values
 
 
-def _exporter_pod(settings: Settings) -> Object:
+def _exporter_pod(settings: InstallSettings) -> Object:
     arguments = [
         f"--kubelet-conf={_KUBELET}/config.yaml",
         f"--cpu-manager-state={_KUBELET}/cpu_manager_state",

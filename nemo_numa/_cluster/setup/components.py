@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.names import DAEMON_SET, DEPLOYMENT, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 
 
-def find_exporters(cluster: Cluster, scheduler: Scheduler) -> list[Object]:
+def find_exporters(cluster: ClusterApi, scheduler: Scheduler) -> list[Object]:
     """The DaemonSets that publish topology objects."""
     key, value = PROFILES[scheduler].exporter_pod_label
     exporters = []
@@ -18,7 +18,7 @@ def find_exporters(cluster: Cluster, scheduler: Scheduler) -> list[Object]:
     return exporters
 
 
-def find_foreign_exporter(cluster: Cluster, scheduler: Scheduler, our_releases: set[str]) -> Object | None:
+def find_foreign_exporter(cluster: ClusterApi, scheduler: Scheduler, our_releases: set[str]) -> Object | None:
     """An exporter that somebody else installed, or None."""
     for found in find_exporters(cluster, scheduler):
         release, _ = helm_release_of(found)
@@ -27,7 +27,7 @@ def find_foreign_exporter(cluster: Cluster, scheduler: Scheduler, our_releases: 
     return None
 
 
-def find_scheduler(cluster: Cluster, scheduler: Scheduler) -> Object | None:
+def find_scheduler(cluster: ClusterApi, scheduler: Scheduler) -> Object | None:
     profile = PROFILES[scheduler]
     for found in cluster.list(DEPLOYMENT, labels=profile.deployment_selector):
         if profile.deployment_name in (None, found["metadata"]["name"]):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.names import CRD, POD, TRAIN_JOB, Kind, Object, Scheduler
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.names import CRD, POD, TRAIN_JOB, ApiKind, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, helm_release_of
@@ -15,7 +15,7 @@ from nemo_numa._rank.errors import InputError
 _MOST_NAMES = 30
 
 
-def refuse_if_in_use(cluster: Cluster, scheduler: Scheduler, releases: list[Object], runtimes: set[str]) -> None:
+def refuse_if_in_use(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object], runtimes: set[str]) -> None:
     """`releases` are the Helm releases that would go, and `runtimes` the names of the cloned runtimes."""
     deleted = list(_objects_of_our_crds(cluster, scheduler, releases))
     stranded = list(_unfinished_train_jobs(cluster, runtimes))
@@ -32,13 +32,13 @@ def refuse_if_in_use(cluster: Cluster, scheduler: Scheduler, releases: list[Obje
         raise InputError("in-use", cause, "have their owners delete them, and uninstall again. Nothing was changed")
 
 
-def _staying(cluster: Cluster, kind: Kind, fields: str = "") -> Iterator[Object]:
+def _staying(cluster: ClusterApi, kind: ApiKind, fields: str = "") -> Iterator[Object]:
     for found in cluster.list(kind, fields=fields):
         if not found["metadata"].get("deletionTimestamp"):
             yield {**found, "kind": kind.name}
 
 
-def _objects_of_our_crds(cluster: Cluster, scheduler: Scheduler, releases: list[Object]) -> Iterator[str]:
+def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object]) -> Iterator[str]:
     """Helm deletes a release's CRDs, and Kubernetes then deletes every object of those kinds, finished or not."""
     ours = {(release["name"], release["namespace"]) for release in releases}
     shares_topologies = find_foreign_exporter(cluster, scheduler, {name for name, _ in ours})
@@ -48,13 +48,13 @@ def _objects_of_our_crds(cluster: Cluster, scheduler: Scheduler, releases: list[
             continue
         spec = crd["spec"]
         version = next(version["name"] for version in spec["versions"] if version["storage"])
-        kind = Kind(spec["names"]["kind"], f"{spec['group']}/{version}", spec["names"]["plural"])
+        kind = ApiKind(spec["names"]["kind"], f"{spec['group']}/{version}", spec["names"]["plural"])
         for found in _staying(cluster, kind):
             if helm_release_of(found) not in ours and label_of(found) not in PROFILES[scheduler].built_in_objects:
                 yield label_of(found)
 
 
-def _unfinished_train_jobs(cluster: Cluster, runtimes: set[str]) -> Iterator[str]:
+def _unfinished_train_jobs(cluster: ClusterApi, runtimes: set[str]) -> Iterator[str]:
     """A job that waits in a queue has no pods yet."""
     if not (runtimes and cluster.serves(TRAIN_JOB)):
         return

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from nemo_numa._cluster.api import Cluster
+from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.helm.program import Helm
-from nemo_numa._cluster.model.nodes import Node, gpu_vendor, read_nodes
+from nemo_numa._cluster.model.nodes import ClusterNode, gpu_vendor, read_nodes
 from nemo_numa._cluster.names import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -19,7 +19,7 @@ from nemo_numa._cluster.names import (
     kind_of,
 )
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, find_scheduler, helm_release_of
@@ -35,7 +35,7 @@ def _not_ours(what: str, remedy: str) -> InputError:
     return InputError("not-ours", f"{what} exists, and nemo-numa did not make it", remedy)
 
 
-def _add_manifest(changes: Changes, cluster: Cluster, manifest: Object, scheduler: Scheduler) -> None:
+def _add_manifest(changes: Changes, cluster: ClusterApi, manifest: Object, scheduler: Scheduler) -> None:
     metadata = manifest["metadata"]
     existing = cluster.get(kind_of(manifest), metadata["name"], metadata.get("namespace", ""))
     if existing and not scheduler.owns(existing):
@@ -43,7 +43,7 @@ def _add_manifest(changes: Changes, cluster: Cluster, manifest: Object, schedule
     changes.add(f"{'update' if existing else 'create'} {label_of(manifest)}", partial(cluster.apply, manifest))
 
 
-def _our_releases(helm: Helm, settings: Settings) -> set[str]:
+def _our_releases(helm: Helm, settings: InstallSettings) -> set[str]:
     """The names of our Helm releases that are installed already. Raises if another installation is in the way."""
     ours = helm.releases(selector=settings.scheduler.selector)
     for release in ours:
@@ -57,7 +57,7 @@ def _our_releases(helm: Helm, settings: Settings) -> set[str]:
     return names
 
 
-def _add_namespace(changes: Changes, cluster: Cluster, settings: Settings, runs_our_exporter: bool) -> None:
+def _add_namespace(changes: Changes, cluster: ClusterApi, settings: InstallSettings, runs_our_exporter: bool) -> None:
     existing = cluster.get(NAMESPACE, settings.namespace)
     if existing is None:
         changes.add(f"create Namespace {settings.namespace}", partial(cluster.create, manifests.namespace(settings)))
@@ -70,11 +70,11 @@ def _add_namespace(changes: Changes, cluster: Cluster, settings: Settings, runs_
         raise InputError("pod-security", cause, "give --namespace a new name, and install makes a namespace that works")
 
 
-def _selects(selector: dict[str, str], node: Node) -> bool:
+def _selects(selector: dict[str, str], node: ClusterNode) -> bool:
     return selector.items() <= (node.labels or {}).items()
 
 
-def _check_selectors(changes: Changes, nodes: list[Node], settings: Settings) -> None:
+def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: InstallSettings) -> None:
     """Warn if the exporter would miss a GPU node, or the scheduler would have no node to run on."""
     missed = []
     scheduler_has_node = not settings.infra_selector
@@ -90,7 +90,9 @@ def _check_selectors(changes: Changes, nodes: list[Node], settings: Settings) ->
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 
-def add_components(changes: Changes, cluster: Cluster, helm: Helm, settings: Settings, choice: ChartChoice) -> None:
+def add_components(
+    changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings, choice: ChartChoice
+) -> None:
     """Plan the namespace, the Helm releases and the exporter's own objects."""
     scheduler = settings.scheduler
     profile = PROFILES[scheduler]
@@ -130,7 +132,7 @@ def add_components(changes: Changes, cluster: Cluster, helm: Helm, settings: Set
     _revoke_other_grants(changes, cluster, scheduler, exporter.manifests)
 
 
-def _revoke_other_grants(changes: Changes, cluster: Cluster, scheduler: Scheduler, wanted: list[Object]) -> None:
+def _revoke_other_grants(changes: Changes, cluster: ClusterApi, scheduler: Scheduler, wanted: list[Object]) -> None:
     """An upgrade takes back the permissions that the installation no longer needs."""
     for kind in (CLUSTER_ROLE_BINDING, CLUSTER_ROLE):
         for found in cluster.list(kind, labels=scheduler.selector):
@@ -139,7 +141,7 @@ def _revoke_other_grants(changes: Changes, cluster: Cluster, scheduler: Schedule
                 changes.add(f"delete {label}", partial(cluster.delete, kind, found["metadata"]["name"]))
 
 
-def add_runtimes(changes: Changes, cluster: Cluster, settings: Settings, references: list[str]) -> None:
+def add_runtimes(changes: Changes, cluster: ClusterApi, settings: InstallSettings, references: list[str]) -> None:
     """Plan a clone of each training runtime that the user named."""
     scheduler = settings.scheduler
     for reference in dict.fromkeys(references):

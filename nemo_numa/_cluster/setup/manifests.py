@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nemo_numa._cluster.names import NAMESPACE, Object
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import Notice
 
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
@@ -23,12 +23,12 @@ MANY_NUMA_NODES = Notice(
 )
 
 
-def namespace(settings: Settings) -> Object:
+def namespace(settings: InstallSettings) -> Object:
     # The exporters mount the kubelet's folder, which no lower level of Pod Security allows.
     return NAMESPACE.new(settings.namespace, labels={**settings.scheduler.labels, POD_SECURITY_LABEL: "privileged"})
 
 
-def kubelet_settings(settings: Settings) -> Object:
+def kubelet_settings(settings: InstallSettings) -> Object:
     # The kubelet won't start unless reservedMemory equals this sum: 2048 + 1024 + 100 = 3172 MiB.
     reserved = _KUBE_RESERVED_MIB + _SYSTEM_RESERVED_MIB + _EVICTION_MIB
     return {

@@ -11,7 +11,7 @@ from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.names import Object, Policy
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.schedulers.numa_scheduler import NEWEST_KUBERNETES
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._common.outputs import save_files, writing
@@ -41,7 +41,7 @@ class Rendering:
         self.commands.append(command)
 
 
-def render_files(settings: Settings, choice: ChartChoice, kubernetes_version: str | None) -> Rendering:
+def render_files(settings: InstallSettings, choice: ChartChoice, kubernetes_version: str | None) -> Rendering:
     profile = PROFILES[settings.scheduler]
     settings = settings.for_gpus_of(DEFAULT_VENDOR)
     settings = profile.for_kubelets(settings, [kubernetes_version or choice.scheduler_version or NEWEST_KUBERNETES])

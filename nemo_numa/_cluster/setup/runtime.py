@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import copy
 
-from nemo_numa._cluster.api import Cluster, MissingApi
-from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, Kind, Object, Policy, Scheduler
+from nemo_numa._cluster.api import ClusterApi, MissingApi
+from nemo_numa._cluster.names import (
+    CLUSTER_RUNTIME,
+    NAMESPACED_RUNTIME,
+    TRAINER_JOB,
+    ApiKind,
+    Object,
+    Policy,
+    Scheduler,
+)
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._common.notices import some_names
 from nemo_numa._rank.errors import InputError
@@ -18,7 +26,7 @@ def clone_name(name: str, scheduler: Scheduler) -> str:
     return name + PROFILES[scheduler].runtime_suffix
 
 
-def _clone(kind: Kind, source: Object, scheduler: Scheduler, policy: Policy) -> Object:
+def _clone(kind: ApiKind, source: Object, scheduler: Scheduler, policy: Policy) -> Object:
     spec = copy.deepcopy(source.get("spec", {}))
     metadata = source["metadata"]
     jobs = spec.get("template", {}).get("spec", {}).get("replicatedJobs", [])
@@ -39,7 +47,7 @@ def _clone(kind: Kind, source: Object, scheduler: Scheduler, policy: Policy) -> 
     return kind.new(name, metadata.get("namespace", ""), labels={**labels, **scheduler.labels}, spec=spec)
 
 
-def clone_runtime(cluster: Cluster, reference: str, scheduler: Scheduler, policy: Policy) -> Object:
+def clone_runtime(cluster: ClusterApi, reference: str, scheduler: Scheduler, policy: Policy) -> Object:
     """`reference` is NAME for a ClusterTrainingRuntime, or NAMESPACE/NAME for a TrainingRuntime."""
     namespace, _, name = reference.rpartition("/")
     kind = NAMESPACED_RUNTIME if namespace else CLUSTER_RUNTIME

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from nemo_numa._cluster.api import ApiError, Cluster, MissingApi
+from nemo_numa._cluster.api import ApiError, ClusterApi, MissingApi
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.names import (
     CLUSTER_ROLE,
@@ -17,7 +17,7 @@ from nemo_numa._cluster.names import (
     NAMESPACE,
     NAMESPACED_RUNTIME,
     SERVICE_ACCOUNT,
-    Kind,
+    ApiKind,
     Scheduler,
 )
 from nemo_numa._cluster.setup.changes import Changes, label_of
@@ -29,7 +29,7 @@ _APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_
 _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
 
-def _storable_kinds(cluster: Cluster) -> Iterator[Kind]:
+def _storable_kinds(cluster: ClusterApi) -> Iterator[ApiKind]:
     """Every kind of object that a namespace can hold, except for events."""
     versions = ["v1"]
     for group in cluster.request("GET", "/apis")["groups"]:
@@ -38,10 +38,10 @@ def _storable_kinds(cluster: Cluster) -> Iterator[Kind]:
         for resource in cluster.resource_types(version):
             is_stored = "list" in resource["verbs"] and "delete" in resource["verbs"]
             if is_stored and resource["namespaced"] and resource["kind"] != "Event":
-                yield Kind(resource["kind"], version, resource["name"])
+                yield ApiKind(resource["kind"], version, resource["name"])
 
 
-def _contents(cluster: Cluster, namespace: str) -> list[str]:
+def _contents(cluster: ClusterApi, namespace: str) -> list[str]:
     """The objects that deleting the namespace would take along, apart from those that are about to go anyway."""
     contents = []
     for kind in _storable_kinds(cluster):
@@ -54,7 +54,7 @@ def _contents(cluster: Cluster, namespace: str) -> list[str]:
     return contents
 
 
-def _delete_if_empty(changes: Changes, cluster: Cluster, namespace: str) -> None:
+def _delete_if_empty(changes: Changes, cluster: ClusterApi, namespace: str) -> None:
     remedy = "delete the namespace yourself, once nothing in it is needed"
     try:
         contents = _contents(cluster, namespace)
@@ -69,7 +69,7 @@ def _delete_if_empty(changes: Changes, cluster: Cluster, namespace: str) -> None
         cluster.delete(NAMESPACE, namespace)
 
 
-def plan_uninstall(cluster: Cluster, helm: Helm, scheduler: Scheduler) -> Changes:
+def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Changes:
     changes = Changes()
     runtimes = set()
     for kind in filter(cluster.serves, _APPLIED_KINDS):

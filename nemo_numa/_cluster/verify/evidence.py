@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from nemo_numa._cluster.doctor.findings import Finding
+from nemo_numa._cluster.doctor.findings import ClusterCheck
 from nemo_numa._common.outputs import save_text, writing
 from nemo_numa._rank.errors import InputError, one_line
 
@@ -17,7 +17,7 @@ def _escaped(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
 
-class Evidence:
+class EvidenceFolder:
     """The folder must be new or empty. It is made only when the first file is saved."""
 
     def __init__(self, folder: Path) -> None:
@@ -33,7 +33,7 @@ class Evidence:
         save_text(self.folder / name, text, _REMEDY)
         self._names.append(name)
 
-    def summarize(self, facts: dict[str, str], findings: list[Finding], result: str) -> None:
+    def summarize(self, facts: dict[str, str], findings: list[ClusterCheck], result: str) -> None:
         lines = [f"## NUMA alignment on Kubernetes: {result}", ""]
         for name, value in facts.items():
             lines.append(f"- {name}: {_escaped(value)}")

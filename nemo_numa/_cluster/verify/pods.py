@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from nemo_numa._cluster.api import ApiError, Cluster
+from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.pod_status import Explained, Pod, PodStatus
 from nemo_numa._cluster.names import POD, Object, Policy, Scheduler
@@ -72,7 +72,7 @@ class PodMaker:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PodState:
     """A pod as the API server last showed it, and the pod's log."""
 
     pod: Object
@@ -112,22 +112,22 @@ class Outcome:
         return ": ".join(filter(None, parts))[:600]
 
 
-def _log(cluster: Cluster, name: str, namespace: str) -> str:
+def _log(cluster: ClusterApi, name: str, namespace: str) -> str:
     try:
         return cluster.pod_log(name, namespace, limitBytes=1 << 20)
     except ApiError as error:
         return f"no log ({error.cause})"
 
 
-def run_pod(cluster: Cluster, manifest: Object, deadline: float, settled: Callable[[Outcome], bool]) -> Outcome:
+def run_pod(cluster: ClusterApi, manifest: Object, deadline: float, settled: Callable[[PodState], bool]) -> PodState:
     """Create the pod, wait, and delete the pod. The wait ends with the pod, at `deadline`, or once `settled`."""
     name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
-    outcome = Outcome(cluster.create(manifest))
+    outcome = PodState(cluster.create(manifest))
     while not (outcome.ended or settled(outcome)) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        outcome = Outcome(cluster.request("GET", POD.path(name, namespace)))
+        outcome = PodState(cluster.request("GET", POD.path(name, namespace)))
     containers = outcome.pod["status"].get("containerStatuses", ())
     has_run = any(container.get("state", {}).get("terminated") for container in containers)
     log = _log(cluster, name, namespace) if has_run else ""
     cluster.delete(POD, name, namespace)
-    return Outcome(outcome.pod, log)
+    return PodState(outcome.pod, log)

@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nemo_numa._cluster.admission.alignment import fewest_zones
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.quantity import ONE
-from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.names import Policy
 from nemo_numa._cluster.verify.probe import TAG
 from nemo_numa._rank.errors import counted
@@ -44,7 +44,7 @@ def _tally(counts: dict[int, int]) -> str:
     return ", ".join(f"{count} on NUMA node {node}" for node, count in sorted(counts.items())) or "none"
 
 
-def zone_gpus(topology: Topology) -> dict[int, int]:
+def zone_gpus(topology: ZoneTopology) -> dict[int, int]:
     """How many GPUs the topology object places on each NUMA node that has any."""
     counts = {}
     for zone in topology.zones:
@@ -53,17 +53,21 @@ def zone_gpus(topology: Topology) -> dict[int, int]:
     return counts
 
 
-def _unusable(check: str, seen: ProbeResult, asked: int | None) -> Finding | None:
+def _unusable(check: str, seen: ProbeResult, asked: int | None) -> ClusterCheck | None:
     """A failure if the pod saw no GPUs, the wrong number of GPUs, or a GPU with no NUMA node. Otherwise None."""
     if not seen.gpus or asked not in (None, len(seen.gpus)):
         detail = f"the pod sees {counted(len(seen.gpus), 'GPU')}" + (f", and asked for {asked}" if asked else "")
-        return Finding(check, Status.FAIL, detail, "check the device plugin, and whether pods need --runtime-class")
+        return ClusterCheck(
+            check, CheckStatus.FAIL, detail, "check the device plugin, and whether pods need --runtime-class"
+        )
     if lost := [address for address, node in seen.gpus.items() if node is None]:
-        return Finding(check, Status.FAIL, f"no NUMA node is known for the GPUs {', '.join(lost)}", _NO_LOCALITY)
+        return ClusterCheck(
+            check, CheckStatus.FAIL, f"no NUMA node is known for the GPUs {', '.join(lost)}", _NO_LOCALITY
+        )
     return None
 
 
-def judge_map(check: str, seen: ProbeResult, topology: Topology) -> Finding:
+def judge_map(check: str, seen: ProbeResult, topology: ZoneTopology) -> ClusterCheck:
     """Does each NUMA node have as many GPUs as the topology object says?"""
     if unusable := _unusable(check, seen, None):
         return unusable
@@ -71,11 +75,13 @@ def judge_map(check: str, seen: ProbeResult, topology: Topology) -> Finding:
     detail = f"GPUs: {_tally(seen.gpu_nodes)}"
     if published and published != seen.gpu_nodes:
         remedy = "restart the exporter there; time-sliced, MIG or unhealthy GPUs also count differently"
-        return Finding(check, Status.FAIL, f"{detail}; but the topology object says {_tally(published)}", remedy)
-    return Finding(check, Status.PASS, detail + (", as the topology object says" if published else ""))
+        return ClusterCheck(
+            check, CheckStatus.FAIL, f"{detail}; but the topology object says {_tally(published)}", remedy
+        )
+    return ClusterCheck(check, CheckStatus.PASS, detail + (", as the topology object says" if published else ""))
 
 
-def judge_aligned(check: str, seen: ProbeResult, asked: int, topology: Topology) -> Finding:
+def judge_aligned(check: str, seen: ProbeResult, asked: int, topology: ZoneTopology) -> ClusterCheck:
     """Did a pod that fits one NUMA node get its GPUs, CPUs and memory on one node?"""
     if unusable := _unusable(check, seen, asked):
         return unusable
@@ -85,26 +91,35 @@ def judge_aligned(check: str, seen: ProbeResult, asked: int, topology: Topology)
     # CPUs on one wrong node mean that the topology manager is off. CPUs on all nodes mean that the CPU manager is off.
     pinned_elsewhere = any(len(nodes) == 1 and set(nodes) != gpu_nodes for nodes in (seen.cpu_nodes, seen.memory_nodes))
     if len(gpu_nodes) > 1 or pinned_elsewhere:
-        return Finding(check, Status.FAIL, detail, "set the kubelet's topologyManagerPolicy: single-numa-node")
+        return ClusterCheck(
+            check, CheckStatus.FAIL, detail, "set the kubelet's topologyManagerPolicy: single-numa-node"
+        )
     if set(seen.cpu_nodes) != gpu_nodes:
-        return Finding(check, Status.FAIL, detail, "set cpuManagerPolicy: static, and restart the kubelet and exporter")
+        return ClusterCheck(
+            check, CheckStatus.FAIL, detail, "set cpuManagerPolicy: static, and restart the kubelet and exporter"
+        )
     if topology.tracks("memory") and set(seen.memory_nodes) != gpu_nodes:
         remedy = "set memoryManagerPolicy: Static, and restart the kubelet and exporter"
-        return Finding(check, Status.FAIL, detail, remedy)
-    return Finding(check, Status.PASS, detail)
+        return ClusterCheck(check, CheckStatus.FAIL, detail, remedy)
+    return ClusterCheck(check, CheckStatus.PASS, detail)
 
 
-def judge_spanning(check: str, seen: ProbeResult, asked: int, topology: Topology, sizes: dict[int, int]) -> Finding:
+def judge_spanning(
+    check: str, seen: ProbeResult, asked: int, topology: ZoneTopology, sizes: dict[int, int]
+) -> ClusterCheck:
     """Did a pod that needs several NUMA nodes get what the policy allows? `sizes` has each node's GPU count."""
     if unusable := _unusable(check, seen, asked):
         return unusable
     detail = f"GPUs: {_tally(seen.gpu_nodes)}"
     stale = "restart the exporter: it reads the kubelet's policy and devices only when it starts"
     if len(seen.gpu_nodes) < 2 or topology.policy is Policy.SINGLE_NUMA_NODE:
-        return Finding(check, Status.FAIL, f"{detail}, which the topology object rules out", stale)
+        return ClusterCheck(check, CheckStatus.FAIL, f"{detail}, which the topology object rules out", stale)
     fewest = fewest_zones(asked, sizes.values())
     if topology.policy is Policy.RESTRICTED and len(seen.gpu_nodes) != fewest:
-        return Finding(
-            check, Status.FAIL, f"{detail}, where a restricted kubelet allows {counted(fewest or 0, 'node')}", stale
+        return ClusterCheck(
+            check,
+            CheckStatus.FAIL,
+            f"{detail}, where a restricted kubelet allows {counted(fewest or 0, 'node')}",
+            stale,
         )
-    return Finding(check, Status.PASS, f"{detail}, as a {topology.policy.value} kubelet allows")
+    return ClusterCheck(check, CheckStatus.PASS, f"{detail}, as a {topology.policy.value} kubelet allows")

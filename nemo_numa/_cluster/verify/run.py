@@ -9,16 +9,16 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Protocol
 
-from nemo_numa._cluster.api import ApiError, Cluster
-from nemo_numa._cluster.connection import Target
+from nemo_numa._cluster.api import ApiError, ClusterApi
+from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.doctor.examine import Examination, examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
 from nemo_numa._cluster.gpus import gpu_resource
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE
-from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.names import Policy, Scheduler
-from nemo_numa._cluster.verify.evidence import Evidence
+from nemo_numa._cluster.verify.evidence import EvidenceFolder
 from nemo_numa._cluster.verify.pods import PodMaker
 from nemo_numa._cluster.verify.results import zone_gpus
 from nemo_numa._cluster.verify.steps import ALIGNED, ALIGNED_GPUS, LOG, PROBE, SPANNING, Steps
@@ -31,7 +31,7 @@ DEFAULT_TIMEOUT = 600
 
 
 @dataclass(frozen=True)
-class Request:
+class VerifyRequest:
     """The flags of `cluster verify`."""
 
     scheduler: Scheduler | None
@@ -45,7 +45,7 @@ class Request:
 class Reporter(Protocol):
     """How a run talks to the user."""
 
-    def report(self, finding: Finding) -> None: ...
+    def report(self, finding: ClusterCheck) -> None: ...
 
     def progress(self, text: str) -> None: ...
 
@@ -57,15 +57,15 @@ class Reporter(Protocol):
 class Verification:
     scheduler: Scheduler
     node: str | None
-    findings: list[Finding]
+    findings: list[ClusterCheck]
     folder: Path
     verdict: str  # PASS, FAIL or INCOMPLETE.
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    node: Node
-    topology: Topology
+    node: ClusterNode
+    topology: ZoneTopology
 
     def suitability(self) -> tuple[int, ...]:
         """Higher is better. The pods prove most on a node with room, several zones and a strict kubelet."""
@@ -79,7 +79,7 @@ class _Candidate:
 def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | str:
     """The best node for the pods, or else the reason why no pod is worth starting."""
     for finding in examination.findings:
-        if finding.check in ("crd", "scheduler") and finding.status is Status.FAIL:
+        if finding.check in ("crd", "scheduler") and finding.status is CheckStatus.FAIL:
             return f"the {finding.check} check failed"
     candidates = []
     for node in examination.inventory.nodes:
@@ -95,34 +95,38 @@ def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | s
     return "no schedulable GPU node has a topology object"
 
 
-def _take_steps(steps: Steps, report: Callable[[Finding], None]) -> None:
+def _take_steps(steps: Steps, report: Callable[[ClusterCheck], None]) -> None:
     """Run each step in a temporary namespace. A step that the server refuses does not stop the later steps."""
     in_order = {PROBE: steps.probe, ALIGNED: steps.aligned, SPANNING: steps.spanning, LOG: steps.scheduler_log}
     with workspace(steps.cluster, steps.maker.namespace, steps.maker.lifetime):
         for check, step in in_order.items():
             runs_a_pod = check != LOG
             if runs_a_pod and time.monotonic() >= steps.deadline:
-                report(Finding(check, Status.FAIL, "the time was up before this check began", "raise --timeout"))
+                report(
+                    ClusterCheck(check, CheckStatus.FAIL, "the time was up before this check began", "raise --timeout")
+                )
                 continue
             try:
                 report(step())
             except ApiError as error:
                 if error.status == 401:
                     raise
-                report(Finding(check, Status.FAIL if runs_a_pod else Status.SKIP, error.cause, error.remedy))
+                report(
+                    ClusterCheck(check, CheckStatus.FAIL if runs_a_pod else CheckStatus.SKIP, error.cause, error.remedy)
+                )
 
 
-def _verdict(findings: list[Finding]) -> str:
+def _verdict(findings: list[ClusterCheck]) -> str:
     """The three pods are the proof, so none may be skipped. The other checks only prepare or explain them."""
     if any_failed(findings):
         return "FAIL"
-    taken = {finding.check for finding in findings if finding.status is not Status.SKIP}
+    taken = {finding.check for finding in findings if finding.status is not CheckStatus.SKIP}
     return "PASS" if taken >= {PROBE, ALIGNED, SPANNING} else "INCOMPLETE"
 
 
-def verify(cluster: Cluster, target: Target, request: Request, reporter: Reporter) -> Verification:
+def verify(cluster: ClusterApi, target: ClusterTarget, request: VerifyRequest, reporter: Reporter) -> Verification:
     now = datetime.now(timezone.utc)
-    evidence = Evidence(request.folder or Path(f"nemo-numa-verify-{now:%Y%m%d-%H%M%S}"))
+    evidence = EvidenceFolder(request.folder or Path(f"nemo-numa-verify-{now:%Y%m%d-%H%M%S}"))
     scheduler = request.scheduler or installed_scheduler(cluster)
     examination = examine(cluster, target, scheduler)
     chosen = _choose_node(examination, request.node)
@@ -135,9 +139,9 @@ def verify(cluster: Cluster, target: Target, request: Request, reporter: Reporte
         "Started": f"{now:%Y-%m-%d %H:%M} UTC",
         "nemo-numa": VERSION,
     }
-    findings: list[Finding] = []
+    findings: list[ClusterCheck] = []
 
-    def report(finding: Finding) -> None:
+    def report(finding: ClusterCheck) -> None:
         findings.append(finding)
         reporter.report(finding)
 
@@ -158,7 +162,7 @@ def verify(cluster: Cluster, target: Target, request: Request, reporter: Reporte
             _take_steps(steps, report)
         else:
             for check in (PROBE, ALIGNED, SPANNING, LOG):
-                report(Finding(check, Status.SKIP, chosen))
+                report(ClusterCheck(check, CheckStatus.SKIP, chosen))
         finished = True
     finally:
         evidence.summarize(facts, findings, _verdict(findings) if finished else "stopped early")

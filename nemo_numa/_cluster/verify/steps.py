@@ -7,19 +7,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.doctor.findings import Finding, Status
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
 from nemo_numa._cluster.fit.verdict import NodeFit, Verdict, judge
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.quantity import ONE
-from nemo_numa._cluster.model.topology import Topology
+from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.model.workload import read_pod
 from nemo_numa._cluster.names import POD, Object, Policy
 from nemo_numa._cluster.setup.components import find_scheduler, pod_selector
 from nemo_numa._cluster.verify import results
-from nemo_numa._cluster.verify.evidence import Evidence
-from nemo_numa._cluster.verify.pods import Outcome, PodMaker, run_pod
+from nemo_numa._cluster.verify.evidence import EvidenceFolder
+from nemo_numa._cluster.verify.pods import PodMaker, PodState, run_pod
 from nemo_numa._cluster.verify.results import ProbeResult
 from nemo_numa._cluster.yaml_text import to_yaml
 
@@ -32,28 +32,28 @@ _LOG_MARGIN_SECONDS = 6
 _READ_THE_EVIDENCE = "see the pod's status and log in the evidence folder"
 
 
-def _no_answer(check: str, outcome: Outcome) -> Finding:
+def _no_answer(check: str, outcome: PodState) -> ClusterCheck:
     remedy = _READ_THE_EVIDENCE if outcome.ended else f"raise --timeout, or {_READ_THE_EVIDENCE}"
-    return Finding(check, Status.FAIL, outcome.explanation, remedy)
+    return ClusterCheck(check, CheckStatus.FAIL, outcome.explanation, remedy)
 
 
-def _busy(check: str, reason: str) -> Finding:
-    return Finding(check, Status.SKIP, f"the node is busy: {reason}", "try later, or another --node")
+def _busy(check: str, reason: str) -> ClusterCheck:
+    return ClusterCheck(check, CheckStatus.SKIP, f"the node is busy: {reason}", "try later, or another --node")
 
 
 @dataclass
 class Steps:
-    cluster: Cluster
+    cluster: ClusterApi
     maker: PodMaker
-    node: Node
-    topology: Topology
-    evidence: Evidence
+    node: ClusterNode
+    topology: ZoneTopology
+    evidence: EvidenceFolder
     deadline: float
     progress: Callable[[str], None]
     gpus_by_zone: dict[int, int]
     jobs_submitted: list[str] = field(default_factory=list)
 
-    def _run(self, manifest: Object, settled: Callable[[Outcome], bool] = lambda outcome: False) -> Outcome:
+    def _run(self, manifest: Object, settled: Callable[[PodState], bool] = lambda outcome: False) -> PodState:
         name = manifest["metadata"]["name"]
         self.progress(f"... {name}: waiting for the pod on {self.node.name}")
         outcome = run_pod(self.cluster, manifest, self.deadline, settled)
@@ -66,7 +66,7 @@ class Steps:
     def _predict(self, manifest: Object) -> NodeFit:
         return judge(read_pod(as_object(manifest, "verify's pod")), self.node, self.maker.scheduler)
 
-    def probe(self) -> Finding:
+    def probe(self) -> ClusterCheck:
         """Are the GPUs where the topology object says?"""
         outcome = self._run(self.maker.probe(PROBE, self.node.name))
         if not (seen := ProbeResult.from_log(outcome.log)):
@@ -74,15 +74,15 @@ class Steps:
         self.gpus_by_zone = self.gpus_by_zone or dict(seen.gpu_nodes)
         return results.judge_map(PROBE, seen, self.topology)
 
-    def aligned(self) -> Finding:
+    def aligned(self) -> ClusterCheck:
         """Does a job that fits one NUMA node get its GPUs, CPUs and memory there?"""
         gpus = min(ALIGNED_GPUS, max(self.gpus_by_zone.values(), default=self.node.gpus))
         manifest = self.maker.job(ALIGNED, self.node.name, self.topology.policy, gpus, guaranteed=True)
         predicted = self._predict(manifest)
         if predicted.verdict is Verdict.NEVER:
-            return Finding(
+            return ClusterCheck(
                 ALIGNED,
-                Status.FAIL,
+                CheckStatus.FAIL,
                 f"the pod would stay Pending: {predicted.reason}",
                 "correct the node's kubelet settings, or choose another --node",
             )
@@ -92,16 +92,20 @@ class Steps:
         seen = ProbeResult.from_log(outcome.log)
         return results.judge_aligned(ALIGNED, seen, gpus, self.topology) if seen else _no_answer(ALIGNED, outcome)
 
-    def spanning(self) -> Finding:
+    def spanning(self) -> ClusterCheck:
         """Is a job that fits no NUMA node held back under single-numa-node, and run under the other policies?"""
         if len(self.gpus_by_zone) < 2:
-            return Finding(SPANNING, Status.SKIP, "no GPUs on a second NUMA node are known, so no job has to span")
+            return ClusterCheck(
+                SPANNING, CheckStatus.SKIP, "no GPUs on a second NUMA node are known, so no job has to span"
+            )
         more_than_any_zone = max(self.gpus_by_zone.values()) + 1
         on_the_node = sum(self.gpus_by_zone.values())
         gpus = min(max(_SPANNING_GPUS, more_than_any_zone), on_the_node)
         must_hold = self.topology.policy is Policy.SINGLE_NUMA_NODE
         if must_hold and not self.topology.tracks(self.maker.gpu_resource):
-            return Finding(SPANNING, Status.SKIP, "the scheduler sees no GPUs in the zones, so it can't hold this job")
+            return ClusterCheck(
+                SPANNING, CheckStatus.SKIP, "the scheduler sees no GPUs in the zones, so it can't hold this job"
+            )
         # A pod that is meant to run is Burstable. A restricted kubelet would refuse GPUs from two zones together with
         # 2 exclusive CPUs, which fit one zone.
         manifest = self.maker.job(SPANNING, self.node.name, self.topology.policy, gpus, guaranteed=must_hold)
@@ -114,7 +118,7 @@ class Steps:
             return results.judge_spanning(SPANNING, seen, gpus, self.topology, self.gpus_by_zone)
         if must_hold and _HELD_FOR_ALIGNMENT.search(outcome.held):
             detail = f"{gpus} GPUs fit no NUMA node, and the scheduler holds the pod back: {outcome.held}"
-            return Finding(SPANNING, Status.PASS, detail)
+            return ClusterCheck(SPANNING, CheckStatus.PASS, detail)
         return _no_answer(SPANNING, outcome)
 
     def _lines_about_jobs(self, deployment: Object) -> list[str]:
@@ -131,17 +135,17 @@ class Steps:
                     lines.append(line)
         return lines
 
-    def scheduler_log(self) -> Finding:
+    def scheduler_log(self) -> ClusterCheck:
         """Does the scheduler's log show that the NUMA plugin looked at those jobs?"""
         deployment = find_scheduler(self.cluster, self.maker.scheduler)
         if not (self.jobs_submitted and deployment):
-            return Finding(LOG, Status.SKIP, "no job went to the scheduler")
+            return ClusterCheck(LOG, CheckStatus.SKIP, "no job went to the scheduler")
         lines = self._lines_about_jobs(deployment)
         self.evidence.save("scheduler.log", "".join(f"{line}\n" for line in lines))
         # Our own names contain "numa" and "align", so they are removed before the search.
         own_names = re.compile(f"{self.maker.namespace}|{self.maker.scheduler.value}|{ALIGNED}")
         numa_lines = [line for line in lines if _NUMA_LOG_LINE.search(own_names.sub("", line))]
         if numa_lines:
-            return Finding(LOG, Status.PASS, f"NUMA lines about the jobs: {len(numa_lines)}")
+            return ClusterCheck(LOG, CheckStatus.PASS, f"NUMA lines about the jobs: {len(numa_lines)}")
         remedy = "raise the scheduler's log level, as the values from cluster render do"
-        return Finding(LOG, Status.SKIP, "the log has no NUMA lines about the jobs", remedy)
+        return ClusterCheck(LOG, CheckStatus.SKIP, "the log has no NUMA lines about the jobs", remedy)

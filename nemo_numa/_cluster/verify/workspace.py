@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from nemo_numa._cluster.api import ApiError, Cluster
+from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.names import NAMESPACE, OWNER_LABEL, SERVICE_ACCOUNT, Object
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.manifests import POD_SECURITY_LABEL
@@ -24,7 +24,7 @@ def new_namespace_name() -> str:
     return f"nemo-numa-verify-{secrets.token_hex(3)}"
 
 
-def _delete(cluster: Cluster, name: str) -> None:
+def _delete(cluster: ClusterApi, name: str) -> None:
     try:
         cluster.delete(NAMESPACE, name)
     except InputError as error:
@@ -33,7 +33,7 @@ def _delete(cluster: Cluster, name: str) -> None:
 
 
 @contextmanager
-def workspace(cluster: Cluster, name: str, timeout: int) -> Iterator[None]:
+def workspace(cluster: ClusterApi, name: str, timeout: int) -> Iterator[None]:
     """Make the namespace. It is deleted with all its contents, however the block ends."""
     namespace = NAMESPACE.new(name, labels={OWNER_LABEL: _OWNER, POD_SECURITY_LABEL: "restricted"})
     namespace["metadata"]["annotations"] = {_LIFETIME: str(timeout + _MARGIN_SECONDS)}
@@ -61,7 +61,7 @@ def _needed_until(namespace: Object) -> datetime:
     return created + timedelta(seconds=int(lifetime) if lifetime.isdecimal() else 0)
 
 
-def plan_cleanup(cluster: Cluster) -> Changes:
+def plan_cleanup(cluster: ClusterApi) -> Changes:
     """Plan the deletion of the namespaces whose runs must be over, for `verify --cleanup`."""
     changes = Changes()
     for found in cluster.list(NAMESPACE, labels=f"{OWNER_LABEL}={_OWNER}"):

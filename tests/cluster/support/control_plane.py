@@ -7,14 +7,14 @@ import subprocess
 import time
 
 from nemo_numa._cluster import names
-from nemo_numa._cluster.connection import Target, connect
-from nemo_numa._cluster.names import Kind
+from nemo_numa._cluster.connection import ClusterTarget, connect
+from nemo_numa._cluster.names import ApiKind
 from nemo_numa._rank.errors import InputError
 from tests.support.paths import TOOLS, require_program
 
 BIN = TOOLS / "kubernetes" / "bin"
 CONTEXT = "test-cluster"
-SECRET = Kind("Secret", "v1", "secrets")
+SECRET = ApiKind("Secret", "v1", "secrets")
 CUSTOM_KINDS = (names.NRT, names.NUMATOPOLOGY, names.CLUSTER_RUNTIME, names.NAMESPACED_RUNTIME, names.TRAIN_JOB)
 _NAMESPACED = (names.POD, names.DEPLOYMENT, names.DAEMON_SET, names.CONFIG_MAP, names.SERVICE_ACCOUNT, SECRET)
 
@@ -82,7 +82,7 @@ class ControlPlane:
         self.folder = folder
         self.address = address
         self.kubeconfig = self.kubeconfig_for({"token": "admin"}, folder / "kubeconfig")
-        self.api = connect(Target(str(self.kubeconfig), timeout=120))
+        self.api = connect(ClusterTarget(str(self.kubeconfig), timeout=120))
 
     def kubeconfig_for(self, user, path):
         return write_kubeconfig(path, self.address, user, **{"certificate-authority": str(self.folder / "tls.crt")})
