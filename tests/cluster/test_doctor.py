@@ -111,7 +111,7 @@ def test_old_kernels_are_named_where_the_static_cpu_manager_runs(plane):
     plane.create(node("cpu-only", gpus=0, info=old), nrt("cpu-only", without=[GPU]))
     kernel = doctor()["kernel"]
     assert (kernel["status"], kernel["nodes"]) == ("WARN", ["a", "b"])
-    assert "erases a rank's CPU affinity; a Python rank restores it" in kernel["detail"]
+    assert "erases a rank's CPU affinity; only a rank that nemo_numa has bound" in kernel["detail"]
     assert "Guaranteed" in kernel["remedy"]
     assert "6.2" in kernel["remedy"]
 

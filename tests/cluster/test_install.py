@@ -13,7 +13,7 @@ from nemo_numa._cli import cluster_options
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, NRT
 from nemo_numa._cluster.setup import manifests
-from tests.cluster.support.control_plane import BIN, CONTEXT, SECRET, eventually
+from tests.cluster.support.control_plane import BIN, CONTEXT, SECRET, VOLCANO_JOB, VOLCANO_QUEUE, eventually
 from tests.cluster.support.installation import CHART_FLAGS, CHARTS, install, try_install
 from tests.cluster.support.objects import container, node, nrt, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line
@@ -216,8 +216,7 @@ def test_uninstall_deletes_nobodys_volcano_jobs_or_queues(plane, monkeypatch):
         assert plane.names_of(DEPLOYMENT) and plane.names_of(DAEMON_SET)
         return result.stderr.splitlines()[-1]
 
-    job = names.ApiKind("Job", "batch.volcano.sh/v1alpha1", "jobs")
-    queue = names.ApiKind("Queue", "scheduling.volcano.sh/v1beta1", "queues")
+    job, queue = VOLCANO_JOB, VOLCANO_QUEUE
     install(scheduler="volcano")
     for kind in (job, queue):
         plane.await_crd(kind)

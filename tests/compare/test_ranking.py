@@ -13,7 +13,7 @@ from tests.support.logs import rank_line
 JOB = f"""
 echo ${{COST:-off}} >> runs
 [ $NEMO_KUBEFLOW_NUMA_BINDING = 0 ] || echo '{rank_line(0)}'
-echo took ${{COST:-100}}.$(( $(wc -l < runs) * 7 % 5 ))1
+echo took ${{COST:-100}}.$(( $(wc -l < runs) * 3 % 7 ))1
 """
 
 

@@ -18,7 +18,7 @@ def _kernel(nodes: list[ClusterNode]) -> ClusterCheck:
     if affected := [node for node in static if kernel_forgets_masks(node.kernel)]:
         problem = (
             "the static CPU manager rewrites cpusets whenever a Guaranteed pod comes or goes, and on a kernel "
-            "before 6.2 that erases a rank's CPU affinity; a Python rank restores it, but a compiled one doesn't"
+            "before 6.2 that erases a rank's CPU affinity; only a rank that nemo_numa has bound gets it back"
         )
         return about_nodes("kernel", CheckStatus.WARN, affected, problem, CPUSET_CURES)
     return ClusterCheck(

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pydantic import AliasPath, Field
 
-from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, NodeSelector, WithUnknownFields
+from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, WithUnknownFields
+from nemo_numa._cluster.model.constraints import NodeSelector
 from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, find_object
 from nemo_numa._cluster.names import ApiKind
 from nemo_numa._common.notices import some_names

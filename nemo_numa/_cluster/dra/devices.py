@@ -17,9 +17,9 @@ from nemo_numa._cluster.dra.kinds import (
     TAINT_RULES,
     DeviceId,
     Integer,
-    NodeSelector,
     WithUnknownFields,
 )
+from nemo_numa._cluster.model.constraints import NodeSelector
 from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text
 from nemo_numa._common.validation import EMPTY, Many, Misplaced
 

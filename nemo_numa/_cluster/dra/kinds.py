@@ -7,10 +7,9 @@ from typing import Annotated
 
 from pydantic import ConfigDict, PlainValidator
 
-from nemo_numa._cluster.model.constraints import Term
 from nemo_numa._cluster.model.objects import Part, as_text
 from nemo_numa._cluster.names import ApiKind
-from nemo_numa._common.validation import Expected, Many
+from nemo_numa._common.validation import Expected
 
 GROUP = "resource.k8s.io"
 CLAIM = ApiKind("ResourceClaim", f"{GROUP}/v1", "resourceclaims")
@@ -44,13 +43,3 @@ class WithUnknownFields(Part):
     def unmodelled(self) -> list[str]:
         """The names of the unknown fields that are set."""
         return [key[:60] for key, value in (self.model_extra or {}).items() if value and value != "false"]
-
-
-class NodeSelector(Part):
-    node_selector_terms: Many[Term] = ()
-
-    def matches(self, name: str, labels: dict[str, str] | None) -> bool | None:
-        """Whether the node is selected. None if the answer depends on labels that aren't known."""
-        if labels is None and any(term.match_expressions for term in self.node_selector_terms):
-            return None
-        return any(term.matches(name, labels or {}) for term in self.node_selector_terms)

@@ -75,12 +75,18 @@ class Term(Part):
         return bool(answers) and all(answers)
 
 
-class _RequiredAffinity(Part):
+class NodeSelector(Part):
     node_selector_terms: Many[Term] = ()
+
+    def matches(self, name: str, labels: dict[str, str] | None) -> bool | None:
+        """Whether the node is selected. None if the answer depends on labels that aren't known."""
+        if labels is None and any(term.match_expressions for term in self.node_selector_terms):
+            return None
+        return any(term.matches(name, labels or {}) for term in self.node_selector_terms)
 
 
 class _NodeAffinity(Part):
-    required_during_scheduling_ignored_during_execution: _RequiredAffinity = EMPTY
+    required_during_scheduling_ignored_during_execution: NodeSelector = EMPTY
 
 
 class Affinity(Part):

@@ -15,6 +15,8 @@ from tests.support.paths import TOOLS, require_program
 BIN = TOOLS / "kubernetes" / "bin"
 CONTEXT = "test-cluster"
 SECRET = ApiKind("Secret", "v1", "secrets")
+VOLCANO_JOB = names.ApiKind("Job", "batch.volcano.sh/v1alpha1", "jobs")
+VOLCANO_QUEUE = names.ApiKind("Queue", "scheduling.volcano.sh/v1beta1", "queues")
 CUSTOM_KINDS = (names.NRT, names.NUMATOPOLOGY, names.CLUSTER_RUNTIME, names.NAMESPACED_RUNTIME, names.TRAIN_JOB)
 _NAMESPACED = (names.POD, names.DEPLOYMENT, names.DAEMON_SET, names.CONFIG_MAP, names.SERVICE_ACCOUNT, SECRET)
 
@@ -132,7 +134,7 @@ class ControlPlane:
 
     def reset(self):
         """Back to an empty cluster. No controller runs, so this also does the namespace controller's work."""
-        for kind in CUSTOM_KINDS:
+        for kind in (*CUSTOM_KINDS, VOLCANO_JOB, VOLCANO_QUEUE):
             self.unserve(kind)
         self.api.request("DELETE", names.NODE.path())
         for kind in (names.CLUSTER_ROLE, names.CLUSTER_ROLE_BINDING):
