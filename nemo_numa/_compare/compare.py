@@ -116,7 +116,7 @@ def _make_run(runner: Runner, side: Side, metric: Metric, log: Path) -> Run:
         if error.code not in ("on-run-unbound", "no-metric", "empty-file"):
             raise
         # Such a command exits at once, with neither ranks nor steps in its output.
-        runner.warn_if_job_is_left(log, programs=set())
+        runner.warn_if_job_is_left(log)
         advice = "If the command only submits a job, that job may need cancelling, and the command must wait for it"
         raise InputError(error.code, error.cause, f"{error.remedy}. {advice}") from None
 

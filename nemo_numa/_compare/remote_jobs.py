@@ -22,7 +22,7 @@ from nemo_numa._rank.errors import Notice
 _ENDS_ITS_RANKS = {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun"}
 # These programs hand a job to a scheduler, a daemon or another host.
 _SUBMITTER = re.compile(
-    r"(?<![\w.-])(sbatch|qsub|bsub|kubectl|helm|ssh|sky (?:jobs )?launch|ray job submit)(?![\w./-])"
+    r"(?<![\w.-])(sbatch|qsub|bsub|kubectl|helm|ssh|docker|sky (?:jobs )?launch|ray job submit)(?![\w.:/-])"
 )
 # How a scheduler answers a submission, and what cancels that job.
 _RECEIPTS = {
@@ -44,10 +44,10 @@ def program_names(pids: Iterable[int]) -> set[str]:
     return names
 
 
-def job_left_running(command: Sequence[str], programs: set[str], log: Path) -> Notice | None:
-    """Call this for a run that was cut short. `programs` names the run's processes at that moment."""
+def job_left_running(command: Sequence[str], programs: set[str] | None, log: Path) -> Notice | None:
+    """`programs` names the run's processes at the moment when it was cut short. It is None if the command exited."""
     job = JobRanks()
-    submitters = _SUBMITTER.findall(" ".join([*command, *sorted(programs)]))
+    submitters = _SUBMITTER.findall(" ".join([*command, *sorted(programs or ())]))
     executors: list[str] = []
     cancel_commands: list[str] = []
     experiments: list[str] = []
@@ -61,9 +61,9 @@ def job_left_running(command: Sequence[str], programs: set[str], log: Path) -> N
 
     if cancel_commands or executors:
         sign = "the command submitted it"
-    elif programs & _ENDS_ITS_RANKS:
+    elif programs and programs & _ENDS_ITS_RANKS:
         return None
-    elif hosts:
+    elif programs and hosts:
         sign = "its ranks are on other hosts"
     elif submitters:
         sign = f"the command uses {submitters[0]}"

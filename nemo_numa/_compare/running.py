@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
@@ -100,17 +101,17 @@ class Runner:
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
                     output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
         except (NumaError, Stopped):
-            if programs is not None:
-                self.warn_if_job_is_left(unfinished, programs)
+            self.warn_if_job_is_left(unfinished, programs)
             raise
         if programs is not None and (left := job_left_running(self._command, programs, unfinished)):
             raise NumaError("job-elsewhere", f"{left.cause}, so it starts no other run", left.remedy)
         with writing(log, ANOTHER_FOLDER):
             unfinished.rename(log)
 
-    def warn_if_job_is_left(self, log: Path, programs: set[str]) -> None:
-        if left := job_left_running(self._command, programs, log):
-            self._warn(left)
+    def warn_if_job_is_left(self, log: Path, programs: set[str] | None = None) -> None:
+        with contextlib.suppress(InputError):  # An unreadable log must not hide the error that ended the run.
+            if left := job_left_running(self._command, programs, log):
+                self._warn(left)
 
     def _variables_for_live_output(self, metric: Metric) -> dict[str, str]:
         """Both sides get these, unless the user has set them."""

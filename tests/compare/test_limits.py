@@ -101,6 +101,11 @@ def test_a_command_that_only_submits_does_so_once(flags):
     assert "scancel 7" in result.stderr and "must wait for it" in result.stderr.splitlines()[-1]
 
 
+def test_a_command_that_fails_after_submitting_names_its_job():
+    result = command("compare", "--", "sh", "-c", "echo Submitted batch job 7; exit 1")
+    assert "scancel 7" in result.stderr and "(code=run-failed)" in result.stderr
+
+
 def follow(program, output, *flags):
     """Compare a script whose `program` shows this output and one step, and then goes on."""
     bound_only = '[ $NEMO_KUBEFLOW_NUMA_BINDING = 1 ] || sed -i "/nemo_numa/d" shown'
@@ -123,6 +128,7 @@ def follow(program, output, *flags):
         ("follow", ["-- Entering Experiment a with id: a_17 --", rank_line(0)], "`nemo experiment cancel a_17 0`"),
         ("follow", ["Launched app: slurm_tunnel://nemo_run/7", BOUND_HERE], "submitted it"),
         ("sbatch", [BOUND_HERE], "uses sbatch"),
+        ("docker", [BOUND_HERE], "uses docker"),
     ],
 )
 def test_no_second_job_starts_beside_one_that_was_not_ended(program, output, words):
