@@ -1,4 +1,4 @@
-"""The examples in "Is it worth it?"."""
+"""The examples in "Is it worth it?", and the ranking in "What did it gain?"."""
 
 import shlex
 from pathlib import Path
@@ -14,6 +14,13 @@ import itertools, time
 for step in itertools.count():
     print(f"completed step: {step}, seconds: 0.500,")
     time.sleep(0.02)
+"""
+FASTER_WHEN_EXCLUSIVE = """
+import os, nemo_numa
+nemo_numa.bind()
+seconds = 0.4001 if os.environ.get("NEMO_NUMA_CPUS") == "exclusive" else 0.5001
+for step in range(30):
+    print(f"completed step: {step}, seconds: {seconds:.4f},")
 """
 
 
@@ -40,3 +47,11 @@ def test_the_compare_example_ends_a_real_torchrun_and_its_workers(tmp_path):
     assert set(Path("left").read_text().split()) == {"bwrap", "bash"}
     assert "auto picked maxtext" in said and "Result: no measurable difference" in said
     assert Path("logs/on-1.log").read_text().count("status=bound") == 8
+
+
+@pytest.mark.slow
+def test_the_four_policies_are_ranked(tmp_path):
+    [example] = [block for block in examples("what-did-it-gain.md", "bash") if "cpus=priority" in block]
+    Path("launch.py").write_text(FASTER_WHEN_EXCLUSIVE)
+    said = run_shell(example.replace("--steps", "--pairs 2 --steps"), tmp_path, {"NEMO_NUMA_NODES": "0"})
+    assert "Result: use cpus=exclusive." in said and said.count("no measurable difference") == 3
