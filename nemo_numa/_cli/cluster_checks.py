@@ -11,36 +11,36 @@ import typer
 from nemo_numa._cli import cluster_options
 from nemo_numa._cli.cluster_options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
-from nemo_numa._cluster.api import Cluster
-from nemo_numa._cluster.connection import Target, connect
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import Finding, Status, any_failed
+from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
 from nemo_numa._cluster.verify import run
 from nemo_numa._cluster.verify.pods import DEFAULT_IMAGE
 from nemo_numa._cluster.verify.workspace import plan_cleanup
 from nemo_numa._rank.errors import EXIT_FINDING
 
-_STYLES = {Status.PASS: "green", Status.WARN: "yellow", Status.FAIL: "bold red", Status.SKIP: "dim"}
+_STYLES = {CheckStatus.PASS: "green", CheckStatus.WARN: "yellow", CheckStatus.FAIL: "bold red", CheckStatus.SKIP: "dim"}
 
 
-def _show(finding: Finding, *, stderr: bool = False) -> None:
+def _show(finding: ClusterCheck, *, stderr: bool = False) -> None:
     line = styled(finding.status.value, _STYLES[finding.status]) + styled(f"  {finding.check:<17} {finding.detail}")
     console(stderr=stderr).print(line, soft_wrap=True)
     if finding.remedy:
         say(f"{'':<24}Remedy: {finding.remedy}", stderr=stderr)
 
 
-def _finish(findings: list[Finding], as_json: bool, **facts: object) -> None:
+def _finish(findings: list[ClusterCheck], ok: bool, as_json: bool, **facts: object) -> None:
     if as_json:
-        print_json({**facts, "ok": not any_failed(findings), "checks": [finding.to_json() for finding in findings]})
-    raise typer.Exit(EXIT_FINDING if any_failed(findings) else 0)
+        print_json({**facts, "ok": ok, "checks": [finding.to_json() for finding in findings]})
+    raise typer.Exit(0 if ok else EXIT_FINDING)
 
 
 @with_target
 def doctor(
     scheduler: FoundScheduler = None,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
     """Check the installation and the GPU nodes. Changes nothing. Exits 1 if a check fails.
@@ -56,18 +56,18 @@ def doctor(
         say(f"{scheduler.value} in context {cluster.context}", "bold")
         for finding in findings:
             _show(finding)
-    _finish(findings, as_json, context=cluster.context, scheduler=scheduler.value)
+    _finish(findings, not any_failed(findings), as_json, context=cluster.context, scheduler=scheduler.value)
 
 
 @dataclass(frozen=True)
 class _Terminal:
     """Shows a run of `verify` to the user. With --json the findings go to standard error."""
 
-    cluster: Cluster
+    cluster: ClusterApi
     yes: bool
     as_json: bool
 
-    def report(self, finding: Finding) -> None:
+    def report(self, finding: ClusterCheck) -> None:
         _show(finding, stderr=self.as_json)
 
     def progress(self, text: str) -> None:
@@ -94,13 +94,13 @@ def verify(
     timeout: Annotated[
         int, typer.Option(min=1, max=86400, metavar="SECONDS", help="The time limit for all pods together.")
     ] = run.DEFAULT_TIMEOUT,
-    cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete the namespaces of other runs.")] = False,
+    cleanup: Annotated[bool, typer.Option("--cleanup", help="Only delete what earlier runs left behind.")] = False,
     yes: Yes = False,
     *,
-    target: Target,
+    target: ClusterTarget,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run small GPU jobs, and check that they are aligned. Exits 1 if a check fails.
+    """Run small GPU jobs, and check that they are aligned. Exits 1 unless all of them ran and passed.
 
     \b
     Example:
@@ -112,9 +112,9 @@ def verify(
             plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done."
         )
         return
-    request = run.Request(scheduler, node, image, runtime_class, out, timeout)
+    request = run.VerifyRequest(scheduler, node, image, runtime_class, out, timeout)
     result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))
     if not as_json:
-        say(f"Evidence: {result.folder / 'summary.md'}")
+        say(f"Result: {result.verdict}. Evidence: {result.folder / 'summary.md'}")
     facts = {"scheduler": result.scheduler.value, "node": result.node, "evidence": str(result.folder)}
-    _finish(result.findings, as_json, context=cluster.context, **facts)
+    _finish(result.findings, result.verdict == "PASS", as_json, context=cluster.context, **facts)

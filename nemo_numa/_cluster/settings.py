@@ -66,7 +66,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Settings:
+class InstallSettings:
     scheduler: Scheduler
     namespace: str
     policy: Policy
@@ -76,8 +76,11 @@ class Settings:
     scheduler_image: Image | None = None
     exporter_image: Image | None = None
     volcano_gpus: bool = False
+    kubelet_config: str | None = None  # The kubelet's file on the GPU nodes, if the exporter is to read that.
 
     def __post_init__(self) -> None:
+        if self.kubelet_config:
+            _matched(r"/[-\w./]+", self.kubelet_config, "--kubelet-config", "an absolute path on the GPU nodes")
         has_builds = self.scheduler is Scheduler.VOLCANO and self.scheduler_image and self.exporter_image
         if self.volcano_gpus and not has_builds:
             raise InputError(
@@ -86,7 +89,7 @@ class Settings:
                 "add --scheduler volcano, --scheduler-image and --exporter-image",
             )
 
-    def for_gpus_of(self, vendor: GpuVendor) -> Settings:
+    def for_gpus_of(self, vendor: GpuVendor) -> InstallSettings:
         """These settings, with the vendor's node label as the GPU selector unless the user named a selector."""
         selector = self.gpu_selector or parse_selector([vendor.node_label], "--gpu-node-selector")
         return replace(self, gpu_selector=selector)
