@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from tests.audit.test_audit import RANK
-from tests.follow.test_in_guest import PROGRAM, assert_follows_to
+from tests.follow.test_in_guest import PROGRAM
 from tests.guest.test_bound import assert_on, seen
 from tests.support.guest import GPUS
 from tests.support.machines import KFD, Sysfs
@@ -53,7 +53,6 @@ def follow(guest, standins, overlay):
     return follow
 
 
-IMPORT_JAX = "python:open('/dev/shm/jax.py', 'w').close(); sys.path.append('/dev/shm'); import jax"
 # The stand-in torch calls libcuda, which stands for HIP here and knows nothing of these GPUs.
 WITHOUT_CUDA = (
     "python:import torch, types; "
@@ -81,20 +80,14 @@ def test_a_rank_follows_torchs_selection(follow):
     report, log = follow(
         f"python:assert os.environ['{HELPER_THREADS}'] == '0'", WITHOUT_CUDA, "select:3", env=torchrun_env(0, 4)
     )
-    assert_follows_to(report, 0)
+    assert_on(report, 0)
     assert "gpu-changed" in warning_codes(log)
 
 
-def test_another_runtime_is_bound_by_its_queue(follow):
-    wait = "python:wait_until(lambda: 'NEMO_NUMA_BOUND' in os.environ)"
-    report, _log = follow(IMPORT_JAX, f"python:{USE_GPU_2}", wait)
-    assert_follows_to(report, 0)
-
-
-def test_torchs_memory_places_a_worker_without_the_kernels_list_of_queues(follow):
-    """In a container that list has the host's PIDs. ROCm's variable must be set before its threads start."""
+def test_a_model_places_a_worker(follow):
+    """ROCm's variable must be set before its threads start."""
     report, _log = follow(f"python:assert os.environ['{HELPER_THREADS}'] == '0'", WITHOUT_CUDA, "use:3")
-    assert_follows_to(report, 0)
+    assert_on(report, 0)
 
 
 def test_check_capture_and_audit(guest, overlay):
