@@ -16,7 +16,7 @@ from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
 from nemo_numa._common.validation import EMPTY, Expected, Flaw, Many, Schema, validate
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.idsets import ID_LIMIT, parse_id
-from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port
+from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port, PriorityCores
 from nemo_numa._rank.pci import normalize_address
 
 _START = re.compile(r'\{\s{0,200}"')
@@ -81,6 +81,7 @@ class _Device(Schema):
 class _Gpu(_Device):
     pci: str
     model: str | None = None
+    memory_node: _Whole | None = None
 
 
 class _Port(_Device):
@@ -90,6 +91,7 @@ class _Port(_Device):
     state: str | None = None
     rate: Annotated[float, PlainValidator(_number)] | None = None
     can_open: StrictBool | None = None
+    defect: str | None = None
     dpu: StrictBool = False
     subnet: str | None = None
 
@@ -107,6 +109,11 @@ class _Notice(Schema):
     remedy: str
 
 
+class _PriorityCores(Schema):
+    cpus: str
+    source: str
+
+
 class _Capture(_Header):
     """Schema 1, as `capture_write` writes it."""
 
@@ -119,8 +126,11 @@ class _Capture(_Header):
     caches: _CpuGroups = ()
     sockets: _CpuGroups = ()
     isolated: str | None = None
+    priority_cores: _PriorityCores | None = None
     gpu_memory_nodes: StrictBool = False
     preferred_many: StrictBool = True
+    gvisor: StrictBool = False
+    nccl_filter: str = ""
     limits: _Limits = EMPTY
     order_known: StrictBool = True
     no_driver: _Notice | None = None
@@ -166,7 +176,7 @@ def _machine(capture: _Capture) -> Machine:
     sets = bounds.CpuSets()
     nodes = _nodes(capture.nodes, sets)
 
-    gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.gpus)
+    gpus = tuple(Gpu(_location(gpu, sets), gpu.model, memory_node=gpu.memory_node) for gpu in capture.gpus)
     hidden_gpus = tuple(Gpu(_location(gpu, sets), gpu.model) for gpu in capture.hidden_gpus)
     check_unique((gpu.location.address for gpu in gpus + hidden_gpus), "GPU")
     if capture.visible and max(capture.visible) >= len(gpus):
@@ -175,7 +185,7 @@ def _machine(capture: _Capture) -> Machine:
     ports = tuple(_port(port, sets) for port in capture.ports)
     check_unique((port.label for port in ports), "port")
 
-    limits, driver = capture.limits, capture.no_driver
+    limits, driver, priority = capture.limits, capture.no_driver, capture.priority_cores
     return Machine(
         nodes,
         gpus,
@@ -187,8 +197,11 @@ def _machine(capture: _Capture) -> Machine:
             _ids(limits.affinity, sets), _ids(limits.cpuset, sets), _ids(limits.memory_nodes, sets), limits.memory
         ),
         isolated=_ids(capture.isolated, sets) or frozenset(),
+        priority=PriorityCores(_ids(priority.cpus, sets) or frozenset(), priority.source) if priority else None,
         reports_gpu_memory=capture.gpu_memory_nodes,
         has_preferred_many=capture.preferred_many,
+        is_gvisor=capture.gvisor,
+        nccl_filter=capture.nccl_filter,
         visible=capture.visible,
         order_known=capture.order_known,
         hidden_gpus=hidden_gpus,
@@ -230,4 +243,4 @@ def _port(port: _Port, sets: bounds.CpuSets) -> Port:
     if not port.name:
         raise lacks("the name of a port")
     found = Port(port.name, port.port, _location(port, sets), port.kind, port.state, port.rate, can_open=port.can_open)
-    return replace(found, dpu=port.dpu, subnet=port.subnet)
+    return replace(found, defect=port.defect, dpu=port.dpu, subnet=port.subnet)

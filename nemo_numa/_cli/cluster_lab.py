@@ -20,7 +20,7 @@ from nemo_numa._cluster.lab.vm import (
     DEFAULT_ZONE,
     REQUESTED,
     STOPPED,
-    Request,
+    LabRequest,
     create_vm,
     delete_lab,
     find_vm,
@@ -52,10 +52,10 @@ def create(
     project: Annotated[_Text, typer.Option(metavar="ID", help="Default: gcloud's default project.")] = None,
     zone: Annotated[_Text, typer.Option(metavar="NAME", help=f"Default: {DEFAULT_ZONE}.")] = None,
     gpu_type: Annotated[
-        _Text, typer.Option(metavar="|".join(GPU_TYPES), help="Default: the machine type's GPU, or t4.")
+        _Text, typer.Option(metavar="|".join(GPU_TYPES), help="A new lab needs this, or --machine-type.")
     ] = None,
     machine_type: Annotated[
-        _Text, typer.Option(metavar="NAME", help=f"Default: {T4.default_machine}, or the GPU's 8-GPU machine.")
+        _Text, typer.Option(metavar="NAME", help=f"Default: the GPU's 8-GPU machine, or {T4.default_machine}.")
     ] = None,
     hours: Annotated[
         float | None, typer.Option(help=f"Hours until the VM deletes itself. Default: {DEFAULT_HOURS:g}.")
@@ -75,7 +75,7 @@ def create(
     """
     if hours is not None and not _SHORTEST_HOURS <= hours <= _LONGEST_HOURS:
         raise InputError("invalid-option", f"--hours is {hours:g}", f"choose {_SHORTEST_HOURS} to {_LONGEST_HOURS}")
-    lab = _running_lab(name, Request(project, zone, gpu_type, machine_type, hours, scheduler, policy), yes)
+    lab = _running_lab(name, LabRequest(project, zone, gpu_type, machine_type, hours, scheduler, policy), yes)
     progress("... waiting for ssh")
     warnings = node.numa_warnings(lab)
     warn(warnings)
@@ -118,7 +118,7 @@ def delete(name: _Name = _DEFAULT_NAME, yes: _Yes = False, as_json: JsonFlag = F
         say(f"Deleted {name}." if deleted else f"The VM {name} was already gone. Removed {lab.folder}.")
 
 
-def _running_lab(name: str, request: Request, yes: bool) -> Lab:
+def _running_lab(name: str, request: LabRequest, yes: bool) -> Lab:
     """Resume the lab of this name, or make a new one. The user is asked before any charge starts."""
     earlier = load_lab(name)
     if earlier and (vm := find_vm(earlier)):

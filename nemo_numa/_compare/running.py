@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,8 +16,10 @@ from nemo_numa._common.notices import some
 from nemo_numa._common.outputs import writing
 from nemo_numa._common.pasted import COLOUR_CODE
 from nemo_numa._common.process_tree import adopting_orphans
+from nemo_numa._common.signals import Stopped
 from nemo_numa._compare.metrics import WALL_TIME_LINE, Metric
-from nemo_numa._compare.run_logs import end_line
+from nemo_numa._compare.remote_jobs import job_left_running, program_names
+from nemo_numa._compare.run_logs import NAME_THE_BAR, end_line
 from nemo_numa._compare.step_values import StepValues
 from nemo_numa._rank.errors import InputError, Notice, NumaError, counted
 
@@ -26,14 +28,10 @@ DEFAULT_STEP_TIMEOUT = 900.0  # A large job may load and compile for over ten mi
 
 _POLL_SECONDS = 0.1
 _BLOCK = 1 << 20
-# These programs hand a job to a scheduler or another host, where our signals don't reach.
-_SUBMITTER = re.compile(
-    r"(?<![\w.-])(sbatch|qsub|bsub|kubectl|helm|ssh|sky (?:jobs )?launch|ray job submit)(?![\w./-])"
-)
 
 
 @dataclass(frozen=True)
-class Limits:
+class RunLimits:
     """When compare ends a run. With no limit, a run lasts until the command exits."""
 
     steps: int | None = None  # Values after the warm-up.
@@ -53,7 +51,7 @@ class Watcher(Protocol):
     def warn(self, warning: Notice) -> None: ...
 
 
-def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> Limits:
+def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> RunLimits:
     given = {"--steps": steps, "--seconds": seconds, "--step-timeout": step_timeout}
     for flag, value in given.items():
         if value is not None and not 0 < value < 1e9:
@@ -63,13 +61,13 @@ def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step
             raise InputError("bad-option", cause, "add --metric auto, or another --metric")
     if steps and not (seconds or step_timeout):
         step_timeout = DEFAULT_STEP_TIMEOUT
-    return Limits(steps, seconds, step_timeout)
+    return RunLimits(steps, seconds, step_timeout)
 
 
 class Runner:
     """Runs one command again and again."""
 
-    def __init__(self, command: Sequence[str], metric: Metric, limits: Limits, watcher: Watcher) -> None:
+    def __init__(self, command: Sequence[str], metric: Metric, limits: RunLimits, watcher: Watcher) -> None:
         self._command = command
         self._limits = limits
         self._watcher = watcher
@@ -81,25 +79,39 @@ class Runner:
         """The log gets its name only once the run has succeeded, so that `--on 'on-*.log'` takes no broken run."""
         unfinished = log.with_suffix(".log.unfinished")
         environment = {**self._environment, **variables}
-        with writing(unfinished, ANOTHER_FOLDER):
-            with open(unfinished, "ab", buffering=0) as output, adopting_orphans() as orphans:
+        programs: set[str] | None = None  # Those that were running when the run was cut short.
+        try:
+            with (
+                writing(unfinished, ANOTHER_FOLDER),
+                open(unfinished, "ab", buffering=0) as output,
+                adopting_orphans() as orphans,
+            ):
                 clock = _RunClock()
                 with started(self._command, environment, output, orphans) as child:
                     clock.stop_when(child.exit_code)
-                    was_ended = self._watch(child, clock, metric, output, f"with {setting}")
+                    try:
+                        reached_limit = self._watch(child, clock, metric, output, f"with {setting}")
+                    finally:
+                        if not clock.stops_within(0):
+                            programs = program_names(child.running_pids())
                 self._warn_of_survivors(child)
-                if not was_ended:
+                if not reached_limit:
                     if code := child.exit_code():
                         cause = f"the command exited with {code} with {setting}"
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
                     output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
+        except (NumaError, Stopped):
+            self.warn_if_job_is_left(unfinished, programs)
+            raise
+        if programs is not None and (left := job_left_running(self._command, programs, unfinished)):
+            raise NumaError("job-elsewhere", f"{left.cause}, so it starts no other run", left.remedy)
+        with writing(log, ANOTHER_FOLDER):
             unfinished.rename(log)
 
-    def warn_if_job_is_elsewhere(self) -> None:
-        if submitter := _SUBMITTER.search(" ".join(self._command)):
-            cause = f"the command uses {submitter[1]}, so the job may still be running elsewhere and need cancelling"
-            remedy = "cancel the job there, and run compare inside the job's allocation or pod instead"
-            self._warn(Notice("may-need-cancelling", cause, remedy))
+    def warn_if_job_is_left(self, log: Path, programs: set[str] | None = None) -> None:
+        with contextlib.suppress(InputError):  # An unreadable log must not hide the error that ended the run.
+            if left := job_left_running(self._command, programs, log):
+                self._warn(left)
 
     def _variables_for_live_output(self, metric: Metric) -> dict[str, str]:
         """Both sides get these, unless the user has set them."""
@@ -139,7 +151,6 @@ class Runner:
                 if is_out_of_time:
                     output.write(end_line(progress.metric, None).encode())
                     break
-        self.warn_if_job_is_elsewhere()
         return True
 
     def _warn_of_survivors(self, child: Child) -> None:
@@ -188,6 +199,7 @@ class _StepProgress:
         self.metric = metric
         self.logged = 0  # Values, including the warm-up.
         self.last_value_at = 0.0
+        self.has_doubtful_bar = False  # The log's only steps are in a bar that may be loading.
 
     @property
     def steps(self) -> int:
@@ -197,7 +209,8 @@ class _StepProgress:
         for line in self._new_lines():
             self._values.read(line)
         self.metric, series = self._values.found()
-        if len(series.values) != self.logged:
+        self.has_doubtful_bar = series.may_precede_training
+        if not self.has_doubtful_bar and len(series.values) != self.logged:
             self.logged = len(series.values)
             self.last_value_at = now
 
@@ -213,6 +226,9 @@ class _StepProgress:
 
 def _too_few_steps(progress: _StepProgress, seconds: float, with_setting: str, flag: str) -> NumaError:
     values = counted(progress.logged, "value")
+    if progress.has_doubtful_bar:
+        cause = f"after {seconds:.0f} s, the run {with_setting} had only a progress bar that may not be training"
+        return NumaError("no-steps", cause, f"{NAME_THE_BAR}. If {progress.log_name} shows it loading, raise {flag}")
     if not progress.logged:
         cause = f"the run {with_setting} logged no first step in {seconds:.0f} s, and was ended"
         remedy = f"see in {progress.log_name} whether the job hung. If it was still starting, raise {flag}"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from nemo_numa._common.ratios import alternating
-from nemo_numa._nccl_test.environment import process_count, rank_variables
+from nemo_numa._common.ratios import interleaved
+from nemo_numa._nccl_test.environment import RankVariables, process_count, rank_variables
 from nemo_numa._nccl_test.stacks import Stack
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
@@ -28,7 +28,7 @@ _SEVERAL_GPUS = re.compile(r"(?:^| )(?:-[gt] ?|--(?:ngpus|nthreads)[ =])0*(?:[2-
 
 
 @dataclass(frozen=True)
-class Binding:
+class BindingRequest:
     """How to bind the ranks: the binding options that the user gave, and the workers' Python."""
 
     arguments: dict[str, str]
@@ -37,13 +37,14 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Step:
+class BenchmarkRun:
     """One run of one benchmark."""
 
     benchmark: str
     command: list[str]
     bound: bool
     processes: int | None
+    variables: RankVariables = field(repr=False)
 
 
 def plan_steps(
@@ -51,13 +52,13 @@ def plan_steps(
     words: Sequence[str],
     processes: str | None,
     build_dir: str,
-    binding: Binding | None,
+    binding: BindingRequest | None,
     environ: Mapping[str, str],
-) -> list[Step]:
+) -> list[BenchmarkRun]:
     """`words` is the benchmark and its arguments; with none, the usual four run."""
     count = process_count(stack, processes, environ)
     variables = rank_variables(stack, environ)
-    mpirun = _mpirun(count, variables)
+    mpirun = ["mpirun", *(["-np", str(count)] if count else []), "--bind-to", "none", *variables.arguments]
     benchmarks = words[:1] or list(_SIZES)
     arguments = words[1:]
     binding_prefix = _binding_prefix(binding, arguments, variables.get(_DEVICE), environ) if binding else []
@@ -66,24 +67,14 @@ def plan_steps(
         program = _program(name, arguments, build_dir)
         for bound in _runs(binding):
             command = mpirun + binding_prefix + program if bound else mpirun + program
-            steps.append(Step(name, command, bound, count))
+            steps.append(BenchmarkRun(name, command, bound, count, variables))
     return steps
 
 
-def _mpirun(processes: int | None, variables: Mapping[str, str | None]) -> list[str]:
-    command = ["mpirun"]
-    if processes:
-        command += ["-np", str(processes)]
-    command += ["--bind-to", "none"]
-    for name, value in variables.items():
-        command += ["-x", name if value is None else f"{name}={value}"]
-    return command
-
-
-def _runs(binding: Binding | None) -> list[bool]:
+def _runs(binding: BindingRequest | None) -> list[bool]:
     """For each run of one benchmark, whether it is bound."""
     if binding and binding.pairs:
-        return [bound for _, bound in alternating(binding.pairs)]
+        return [bound for _, bound in interleaved([True, False], binding.pairs)]
     return [binding is not None]
 
 
@@ -113,7 +104,7 @@ def _expand_home(word: str) -> str:
 
 
 def _binding_prefix(
-    binding: Binding, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
+    binding: BindingRequest, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
 ) -> list[str]:
     """The words between mpirun and the benchmark that bind each rank."""
     # The workers don't inherit the launcher's NEMO_NUMA_* variables, so their values travel as arguments.

@@ -111,7 +111,7 @@ def test_old_kernels_are_named_where_the_static_cpu_manager_runs(plane):
     plane.create(node("cpu-only", gpus=0, info=old), nrt("cpu-only", without=[GPU]))
     kernel = doctor()["kernel"]
     assert (kernel["status"], kernel["nodes"]) == ("WARN", ["a", "b"])
-    assert "erases a rank's CPU affinity; a Python rank restores it" in kernel["detail"]
+    assert "erases a rank's CPU affinity; only a rank that nemo_numa has bound" in kernel["detail"]
     assert "Guaranteed" in kernel["remedy"]
     assert "6.2" in kernel["remedy"]
 
@@ -133,9 +133,9 @@ def test_hosts_with_more_numa_nodes_than_the_kubelet_accepts(product, zones, sta
 
 
 @pytest.mark.parametrize(("kubelet", "suspected"), [("v1.32.4", True), ("v1.33.0", False), ("", False)])
-def test_an_old_kubelet_without_a_topology_points_to_the_permission(kubelet, suspected):
+def test_an_old_kubelet_without_a_topology_points_to_its_file(kubelet, suspected):
     found = findings_for(node(info={"kubeletVersion": kubelet}))["topology-objects"]
-    assert ("nodes/proxy" in found.remedy) == suspected
+    assert ("--kubelet-config" in found.remedy) == suspected
 
 
 def test_gpus_that_volcano_ignores():

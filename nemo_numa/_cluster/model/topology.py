@@ -1,13 +1,13 @@
 """Reading a node's NUMA zones from its topology object.
 
 numa-scheduler's topology object is a NodeResourceTopology, and Volcano's is a Numatopology. An exporter on each node
-writes the object. Both kinds are read into one `Topology`.
+writes the object. Both kinds are read into one `ZoneTopology`.
 """
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from pydantic import Field, PlainValidator
 
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Quantity, Text, as_text
-from nemo_numa._cluster.model.quantity import ONE, Amounts, total, whole
+from nemo_numa._cluster.model.quantity import ONE, Amounts, is_memory, total, whole
 from nemo_numa._cluster.names import Policy
 from nemo_numa._common.validation import EMPTY, Expected, Many, invalid_object
 from nemo_numa._rank.idsets import parse_list
@@ -33,6 +33,7 @@ _OLD_POLICIES = {  # Older exporters give the policy and the scope as one word.
 }
 _POLICIES = {policy.value: policy for policy in Policy}
 _NO_POLICY = "the topology object states no known kubelet policy, so the scheduler assumes the policy none"
+_MEMORY_WITHOUT_CPUS = "the memory of zones without CPUs is left out, since on a Grace superchip it is the GPUs' own"
 _MISNAMED_GPUS = (
     f"the Numatopology has gpuDetail but no {NVIDIA.resource} in numares (resource-exporter#12 calls it gpu), "
     "and Volcano ignores such GPUs"
@@ -58,13 +59,14 @@ class Zone:
 
 
 @dataclass(frozen=True)
-class Topology:
+class ZoneTopology:
     policy: Policy
     scope: str  # "pod" or "container": what the kubelet aligns as one unit.
     zones: tuple[Zone, ...]  # Sorted by id.
     static_cpus: bool  # Whether the kubelet hands out exclusive CPUs.
     oddities: tuple[str, ...] = ()  # Flaws in the object that the scheduler silently ignores.
     why_no_gpus: str = ""  # Set if the object itself shows why the scheduler sees no GPUs.
+    memory_left_out: Amounts = field(default_factory=dict)  # The allocatable memory of the zones without CPUs.
 
     @cached_property
     def allocatable(self) -> Amounts:
@@ -78,7 +80,7 @@ class Topology:
         """Whether the kubelet gives this resource out by zone, as far as the exporter tells."""
         return self.static_cpus if resource == "cpu" else self.allocatable.get(resource, 0) > 0
 
-    def emptied(self) -> Topology:
+    def emptied(self) -> ZoneTopology:
         """The topology as it would be with no pods on the node."""
         zones = tuple(replace(zone, free=zone.allocatable) for zone in self.zones)
         return replace(self, zones=zones)
@@ -113,13 +115,13 @@ class _ZoneObject(Named):
         return fields
 
 
-class _Attribute(Named):
+class _TopologyAttribute(Named):
     value: Text = ""
 
 
 class _NodeResourceTopology(Part):
     topology_policies: Many[Text] = ()
-    attributes: Many[_Attribute] = ()
+    attributes: Many[_TopologyAttribute] = ()
     zones: Many[_ZoneObject] = ()
 
 
@@ -140,6 +142,13 @@ def _zone(zone_id: int, resources: tuple[_ZoneResource, ...]) -> Zone:
     return zone
 
 
+def _has_no_cpus(zone: _ZoneObject) -> bool:
+    """An exporter that states no capacities shows 0 CPUs for a zone that is merely full."""
+    cpu = next((resource for resource in zone.resources if resource.name == "cpu"), None)
+    states_capacities = any(resource.capacity for resource in zone.resources)
+    return cpu is None or (states_capacities and not (cpu.capacity or cpu.allocatable or cpu.available))
+
+
 def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, str]:
     policy, scope = None, "container"
     if published.topology_policies and published.topology_policies[0] in _OLD_POLICIES:
@@ -152,21 +161,33 @@ def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, 
     return policy, scope
 
 
-def read_node_resource_topology(found: Manifest) -> Topology:
+def read_node_resource_topology(found: Manifest) -> ZoneTopology:
     published = found.read(_NodeResourceTopology)
     zones = {}
+    memory_left_out: Amounts = {}
+    lists_cpus = not all(map(_has_no_cpus, published.zones))
     for index, zone in enumerate(published.zones):
         zone_id = _zone_id(zone.name, zone.type)
         if zone_id in zones:
             raise invalid_object(found.place, f"zones[{index}].name repeats the zone {zone.name}")
-        if zone_id is not None:
-            zones[zone_id] = _zone(zone_id, zone.resources)
+        if zone_id is None:
+            continue
+        resources = zone.resources
+        if lists_cpus and _has_no_cpus(zone):
+            memory = tuple(resource for resource in resources if is_memory(resource.name))
+            memory_left_out = total(memory_left_out, _zone(zone_id, memory).allocatable)
+            resources = tuple(resource for resource in resources if not is_memory(resource.name))
+        zones[zone_id] = _zone(zone_id, resources)
     policy, scope = _policy_and_scope(published)
     static_cpus = any(zone.allocatable.get("cpu") for zone in zones.values())
     oddities = [] if policy else [_NO_POLICY]
     if len(zones) < len(published.zones):
         oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
-    return Topology(policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities))
+    if any(memory_left_out.values()):
+        oddities.append(_MEMORY_WITHOUT_CPUS)
+    return ZoneTopology(
+        policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities), memory_left_out=memory_left_out
+    )
 
 
 def _id_list(value: object) -> frozenset[int]:
@@ -176,22 +197,22 @@ def _id_list(value: object) -> frozenset[int]:
         raise Expected("a list of ids such as 0-3,8") from None
 
 
-class _Device(Part):
+class _NumaDevice(Part):
     numa: Number = 0  # The exporter leaves out any field that is 0.
 
 
-class _Cpu(_Device):
+class _Cpu(_NumaDevice):
     socket: Number = 0
     core: Number = 0
 
 
-class _Pool(Part):
+class _FreeIds(Part):
     free: Annotated[Any, PlainValidator(_id_list)] = Field("", alias="allocatable")
 
 
 class _Pools(Part):
-    cpu: _Pool = EMPTY
-    gpu: _Pool | None = Field(None, validation_alias=NVIDIA.resource)
+    cpu: _FreeIds = EMPTY
+    gpu: _FreeIds | None = Field(None, validation_alias=NVIDIA.resource)
 
 
 class _Reserved(Part):
@@ -209,7 +230,7 @@ class _KubeletPolicies(Part):
 
 class _NumatopologySpec(Part):
     cpu_detail: dict[Number, _Cpu] = EMPTY
-    gpu_detail: dict[Number, _Device] = EMPTY
+    gpu_detail: dict[Number, _NumaDevice] = EMPTY
     numares: _Pools = EMPTY
     res_reserved: _Reserved = EMPTY
     policies: _KubeletPolicies = EMPTY
@@ -236,7 +257,7 @@ def _count_device(zones: dict[int, Zone], zone_id: int, resource: str, *, reserv
         zone.free[resource] += ONE
 
 
-def read_numatopology(found: Manifest) -> Topology:
+def read_numatopology(found: Manifest) -> ZoneTopology:
     """A Numatopology lists each CPU and GPU, so the zones' amounts are counted from those lists."""
     spec = found.read(_Numatopology).spec
     reserved = _reserved_cpus(spec)
@@ -256,4 +277,4 @@ def read_numatopology(found: Manifest) -> Topology:
     if why_no_gpus:
         oddities.append(why_no_gpus)
     static_cpus = spec.policies.cpu == "static"
-    return Topology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, tuple(oddities), why_no_gpus)
+    return ZoneTopology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, tuple(oddities), why_no_gpus)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..errors import NoRankError, Notice, NumaError, counted
 from ..identity import Identity
 from ..idsets import format_list
@@ -14,11 +16,21 @@ from .memory import place_memory, room_on, room_warnings
 from .nics import NicPlanner
 from .peers import Peers, Siblings
 
+_UNDER_GVISOR = Notice(
+    "gvisor",
+    "the rank runs under gVisor, which passes no CPU mask or memory policy on to the host, so it is left unbound",
+    "use an ordinary container runtime, or place the whole sandbox from the host with its cpuset",
+)
+
 
 class Planner:
     """Plans any rank of one host. Every rank makes a planner of its own, and `plan` uses one for all ranks."""
 
     def __init__(self, machine: Machine, settings: Settings, siblings: Siblings | None = None) -> None:
+        self._host_notices = list(machine.doubts)
+        if machine.is_gvisor and (settings.cpus, settings.memory) != ("none", "none"):
+            settings = replace(settings, cpus="none", memory="none")
+            self._host_notices.append(_UNDER_GVISOR)
         self.machine = machine
         self.settings = settings
         self.locality = Locality(machine, settings)
@@ -59,7 +71,7 @@ class Planner:
     def place(self, local_rank: int, *indices: int) -> RankPlacement:
         """The placement of a rank that uses the visible GPUs with these indices. Raises NumaError."""
         settings = self.settings
-        notices = list(self.machine.doubts)
+        notices = list(self._host_notices)
         placement = RankPlacement(local_rank)
         if settings.nodes_by_rank:
             self.locality.checked(entry_for(local_rank, "numa_nodes", settings.nodes_by_rank))
@@ -88,6 +100,9 @@ class Planner:
         if settings.cpus != "none":
             nodes_by_gpu = [running_nodes[node] for node in gpu_nodes]
             placement.cpus = self._cpus(local_rank, nodes_by_gpu, peers, notices)
+            if placement.cpus and settings.helpers_get_node:
+                rank_nodes = [node for nodes in nodes_by_gpu for node in nodes]
+                placement.helper_cpus = self._cpu_planner.for_helpers(placement.cpus, rank_nodes)
         if settings.memory != "none":
             all_nodes = dict.fromkeys(node for nodes in running_nodes.values() for node in nodes)
             self._add_memory(placement, tuple(all_nodes), notices)

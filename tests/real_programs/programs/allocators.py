@@ -31,7 +31,7 @@ def allocator_takes_the_gil():
         ]
         model = torch.nn.ParameterList(layers)
     say("Allocations:", len(model))
-    report("allocator_takes_the_gil", uses=[], beside=[LAST])
+    report("allocator_takes_the_gil", uses=[LAST])
     os._exit(0)
 
 
