@@ -269,3 +269,6 @@ def test_a_superchips_gpu_memory_is_not_the_pods_memory(fit, policy, cpu_entry):
         [found] = report["nodes"]
         assert (found["verdict"], found["largest_fit"]) == (expected["verdict"], expected["largest_fit"])
         assert "zones without CPUs" in report["warnings"][-1]
+    with_cxl = node(memory="2200Gi", labels={"kubernetes.io/arch": "amd64"})
+    report = fit(pod(container(cpu="500m", memory="550Gi")), with_cxl, topology).json
+    assert report["warnings"] == [] and report["runs_now"] == (policy != "single-numa-node")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS, GpuVendor, gpu_resource
@@ -133,10 +133,6 @@ def _keeps_pods_away(taint: Taint) -> bool:
 def _read_node(found: Manifest, topology: ZoneTopology | None) -> ClusterNode:
     node = found.read(_NodeObject)
     allocatable = node.status.allocatable or node.status.capacity
-    if topology:  # The Node counts the memory of every zone.
-        allocatable = {
-            name: max(amount - topology.memory_left_out.get(name, 0), 0) for name, amount in allocatable.items()
-        }
     taints = tuple(filter(_keeps_pods_away, node.spec.taints))
     return ClusterNode(
         found.name,
@@ -148,6 +144,18 @@ def _read_node(found: Manifest, topology: ZoneTopology | None) -> ClusterNode:
         kernel=node.status.node_info.kernel_version,
         kubelet_version=node.status.node_info.kubelet_version,
     )
+
+
+def _without_gpu_memory(node: ClusterNode) -> ClusterNode:
+    """Superchips are arm64. On amd64, a zone without CPUs is ordinary memory such as CXL, which pods do get."""
+    if node.topology is None or (node.labels or {}).get("kubernetes.io/arch") == "amd64":
+        return node
+    topology = node.topology.without_gpu_memory()
+    allocatable = {}
+    for name, amount in node.allocatable.items():  # The Node counts the memory of every zone.
+        left_out = node.topology.allocatable.get(name, 0) - topology.allocatable.get(name, 0)
+        allocatable[name] = max(amount - left_out, 0)
+    return replace(node, topology=topology, allocatable=allocatable)
 
 
 def _by_name(objects: list[Manifest], kind: ApiKind) -> dict[str, Manifest]:
@@ -198,6 +206,8 @@ def read_inventory(objects: list[Manifest], scheduler: Scheduler) -> Inventory:
         nodes = [_read_node(found, topologies.get(name)) for name, found in node_objects.items()]
     else:
         nodes = [ClusterNode(name, topology.allocatable, topology) for name, topology in topologies.items()]
+    nodes = list(map(_without_gpu_memory, nodes))
+    topologies |= {node.name: node.topology for node in nodes if node.topology}
     return Inventory(scheduler, nodes, _warnings(objects, kind, set(node_objects), topologies))
 
 

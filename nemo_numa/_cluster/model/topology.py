@@ -7,7 +7,7 @@ writes the object. Both kinds are read into one `ZoneTopology`.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -33,7 +33,8 @@ _OLD_POLICIES = {  # Older exporters give the policy and the scope as one word.
 }
 _POLICIES = {policy.value: policy for policy in Policy}
 _NO_POLICY = "the topology object states no known kubelet policy, so the scheduler assumes the policy none"
-_MEMORY_WITHOUT_CPUS = "the memory of zones without CPUs is left out, since on a Grace superchip it is the GPUs' own"
+_LEAST_GPU_MEMORY = 64 * 2**30 * ONE  # The smallest superchip's GPU has 96 GB.
+_GPU_MEMORY = "the memory of large zones without CPUs is left out, since on a Grace superchip it is the GPUs' own"
 _MISNAMED_GPUS = (
     f"the Numatopology has gpuDetail but no {NVIDIA.resource} in numares (resource-exporter#12 calls it gpu), "
     "and Volcano ignores such GPUs"
@@ -57,6 +58,12 @@ class Zone:
         free = {name: amount - taken.get(name, 0) for name, amount in self.free.items()}
         return Zone(self.id, self.capacity, self.allocatable, free)
 
+    def without_memory(self) -> Zone:
+        def the_rest(amounts: Amounts) -> Amounts:
+            return {name: amount for name, amount in amounts.items() if not is_memory(name)}
+
+        return Zone(self.id, the_rest(self.capacity), the_rest(self.allocatable), the_rest(self.free))
+
 
 @dataclass(frozen=True)
 class ZoneTopology:
@@ -66,7 +73,7 @@ class ZoneTopology:
     static_cpus: bool  # Whether the kubelet hands out exclusive CPUs.
     oddities: tuple[str, ...] = ()  # Flaws in the object that the scheduler silently ignores.
     why_no_gpus: str = ""  # Set if the object itself shows why the scheduler sees no GPUs.
-    memory_left_out: Amounts = field(default_factory=dict)  # The allocatable memory of the zones without CPUs.
+    zones_without_cpus: tuple[int, ...] = ()
 
     @cached_property
     def allocatable(self) -> Amounts:
@@ -84,6 +91,16 @@ class ZoneTopology:
         """The topology as it would be with no pods on the node."""
         zones = tuple(replace(zone, free=zone.allocatable) for zone in self.zones)
         return replace(self, zones=zones)
+
+    def without_gpu_memory(self) -> ZoneTopology:
+        """A superchip shows each GPU's memory as a zone without CPUs. A pod must not count on that memory."""
+        zones = []
+        for zone in self.zones:
+            is_gpu = zone.id in self.zones_without_cpus and zone.capacity.get("memory", 0) >= _LEAST_GPU_MEMORY
+            zones.append(zone.without_memory() if is_gpu else zone)
+        if tuple(zones) == self.zones:
+            return self
+        return replace(self, zones=tuple(zones), oddities=(*self.oddities, _GPU_MEMORY))
 
 
 def _by_id(zones: dict[int, Zone]) -> tuple[Zone, ...]:
@@ -164,29 +181,29 @@ def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, 
 def read_node_resource_topology(found: Manifest) -> ZoneTopology:
     published = found.read(_NodeResourceTopology)
     zones = {}
-    memory_left_out: Amounts = {}
-    lists_cpus = not all(map(_has_no_cpus, published.zones))
+    without_cpus = []
     for index, zone in enumerate(published.zones):
         zone_id = _zone_id(zone.name, zone.type)
         if zone_id in zones:
             raise invalid_object(found.place, f"zones[{index}].name repeats the zone {zone.name}")
-        if zone_id is None:
-            continue
-        resources = zone.resources
-        if lists_cpus and _has_no_cpus(zone):
-            memory = tuple(resource for resource in resources if is_memory(resource.name))
-            memory_left_out = total(memory_left_out, _zone(zone_id, memory).allocatable)
-            resources = tuple(resource for resource in resources if not is_memory(resource.name))
-        zones[zone_id] = _zone(zone_id, resources)
+        if zone_id is not None:
+            zones[zone_id] = _zone(zone_id, zone.resources)
+            if _has_no_cpus(zone):
+                without_cpus.append(zone_id)
+    if len(without_cpus) == len(zones):  # This exporter lists no CPUs at all.
+        without_cpus = []
     policy, scope = _policy_and_scope(published)
     static_cpus = any(zone.allocatable.get("cpu") for zone in zones.values())
     oddities = [] if policy else [_NO_POLICY]
     if len(zones) < len(published.zones):
         oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
-    if any(memory_left_out.values()):
-        oddities.append(_MEMORY_WITHOUT_CPUS)
     return ZoneTopology(
-        policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities), memory_left_out=memory_left_out
+        policy or Policy.NONE,
+        scope,
+        _by_id(zones),
+        static_cpus,
+        tuple(oddities),
+        zones_without_cpus=tuple(without_cpus),
     )
 
 
