@@ -19,7 +19,7 @@ _GUID_IN_NAME = re.compile(r"(?<=x)[0-9a-f]{12,16}")  # udev can name an RDMA de
 
 def capture_text(machine: Machine) -> str:
     limits = machine.limits or Limits()
-    driver = machine.no_driver
+    driver, priority = machine.no_driver, machine.priority
     fields: dict[str, object] = {
         "schema": SCHEMA,
         "kind": KIND,
@@ -31,8 +31,10 @@ def capture_text(machine: Machine) -> str:
         "caches": _groups(machine.caches),
         "cores": _groups(machine.cores),
         **({"isolated": format_list(machine.isolated)} if machine.isolated else {}),
+        **({"priority_cores": {"cpus": _ids(priority.cpus), "source": priority.source}} if priority else {}),
         **({"gpu_memory_nodes": True} if machine.reports_gpu_memory else {}),
         **({} if machine.has_preferred_many else {"preferred_many": False}),
+        **({"gvisor": True} if machine.is_gvisor else {}),
         "limits": {
             "affinity": _ids(limits.affinity),
             "cpuset": _ids(limits.cpuset),
@@ -44,6 +46,7 @@ def capture_text(machine: Machine) -> str:
         "order_known": machine.order_known,
         "hidden_gpus": [_gpu(gpu) for gpu in machine.hidden_gpus],
         "no_driver": driver and {"code": driver.code, "cause": _anonymous(driver.cause), "remedy": driver.remedy},
+        **({"nccl_filter": machine.nccl_filter} if machine.nccl_filter else {}),
         "ports": [_port(port) for port in machine.ports],
     }
     return "{\n" + ",\n".join(f'  "{key}": {_value_text(value)}' for key, value in fields.items()) + "\n}\n"
@@ -75,7 +78,8 @@ def _location(location: Location) -> dict[str, object]:
 
 
 def _gpu(gpu: Gpu) -> dict[str, object]:
-    return {"model": gpu.model, **_location(gpu.location)}
+    memory = {} if gpu.memory_node is None else {"memory_node": gpu.memory_node}
+    return {"model": gpu.model, **memory, **_location(gpu.location)}
 
 
 def _port(port: Port) -> dict[str, object]:
@@ -86,6 +90,7 @@ def _port(port: Port) -> dict[str, object]:
         "state": port.state,
         "rate": port.rate,
         "can_open": port.can_open,
+        **({"defect": port.defect} if port.defect else {}),
         **({"dpu": True} if port.dpu else {}),
         **({"subnet": port.subnet} if port.subnet else {}),
         **_location(port.location),

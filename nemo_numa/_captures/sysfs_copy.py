@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
+from nemo_numa._captures.gpu_memory import with_gpu_memory
 from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd_copy, read_kfd_gpus
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
+from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.gpus import amd
 from nemo_numa._rank.host.cpus import read_isolated_cpus, with_cpu_groups
 from nemo_numa._rank.host.devices import DEVICES, gpus_by_vendor, scan_gpus
 from nemo_numa._rank.host.nodes import NODES, gpu_memory_nodes, read_nodes
+from nemo_numa._rank.host.priority import read_priority_cores
 from nemo_numa._rank.host.rdma import RDMA_DEVICES, read_ports
 from nemo_numa._rank.machine import Gpu, Machine
 from nemo_numa._rank.pci import NVIDIA
@@ -44,9 +47,12 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
     for gpu in gpus:
         if gpu.location.fault:
             raise InputError("bad-sysfs", gpu.location.fault, USE_A_CAPTURE)
-    machine = with_fabrics(Machine(nodes, gpus, read_ports(tree), limits=read_copied_limits(tree)), tree)
+    machine = Machine(nodes, gpus, read_ports(tree, with_product_data=True), limits=read_copied_limits(tree))
+    machine = with_gpu_memory(with_fabrics(machine, tree), tree)
     machine.isolated = read_isolated_cpus(tree)
+    machine.priority = read_priority_cores(tree, machine.online_cpus)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
+    machine.has_preferred_many = has_preferred_many(tree.optional("/proc/version", _kernel_release) or "")
     devices = tree.names(DEVICES)
     absent_devices = _dangling(tree, DEVICES)
     if len(absent_devices) < len(devices):
@@ -61,6 +67,10 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
         cause = f"the copy lacks the folders of {', '.join(absent[:4])}{more}, which are left out"
         notes += (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
     return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
+
+
+def _kernel_release(version: str) -> str:
+    return version.removeprefix("Linux version ").partition(" ")[0]
 
 
 def _read_gpus(tree: CopiedTree) -> tuple[tuple[Gpu, ...], tuple[Notice, ...]]:

@@ -137,7 +137,11 @@ def test_nodes_that_share_cpus_are_the_tables_fault(tmp_path):
 
 def test_old_drivers_give_cpus_but_no_node_numbers(tmp_path):
     result = plan_file(two_gpus(tmp_path, "20-39", "0-19", columns="CPU Affinity"))
-    assert (nodes_of(result), cpus_of(result), memory_of(result)) == ([None] * 2, ["20-39", "0-19"], ["bind"] * 2)
+    assert (nodes_of(result), cpus_of(result), memory_of(result)) == (
+        [None] * 2,
+        ["20-39", "0-19"],
+        ["preferred-many"] * 2,
+    )
     assert codes_of(result) == ["nodes-unnumbered"]
 
 
@@ -152,7 +156,7 @@ def test_the_only_listed_node_is_not_taken_for_the_only_node(tmp_path):
     path = two_gpus(tmp_path, "16-31\t1\t\tN/A", "N/A\tN/A\t\tN/A")
     assert refusal(plan_file, path).code == "no-locality"
     result = plan_file(path, 1, memory="host", cpus="0-1,16")
-    assert (cpus_of(result), codes_of(result)) == (["0-1,16"], ["cpus-remote", "nodes-missing"])
+    assert (cpus_of(result), codes_of(result)) == (["0-1,16"], ["cpus-remote", "nodes-missing", "one-rank-many-gpus"])
 
 
 def test_a_gpu_with_a_blank_cpu_affinity_is_never_planned_in_silence(tmp_path):
@@ -203,3 +207,19 @@ def test_a_damaged_table_is_refused(tmp_path, old, new, words):
 def test_a_cut_anywhere_in_the_gpu_rows_is_refused(tmp_path):
     for length in range(TEXT.index("\nNIC0")):
         assert refusal(plan_file, saved(tmp_path, TEXT[:length])).exit_code == 2, length
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Failed to run topology matrix",
+        "\tGPU0\tGPU1\tCPU Affinity\tNUMA Affinity\nGPU0\t X \tFailed to run topology matrix",
+        "Failed to initialize NVML: Driver/library version mismatch",
+        "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.",
+        "bash: nvidia-smi: command not found",
+    ],
+)
+def test_a_failure_of_nvidia_smi_is_not_blamed_on_the_paste(tmp_path, text):
+    (tmp_path / "topo.txt").write_text(f"{text}\n")
+    error = refusal(plan_file, tmp_path / "topo.txt")
+    assert "nvidia-smi itself failed" in error.cause and "nemo-numa capture" in error.remedy

@@ -51,6 +51,10 @@ def run_side_by_side(*cases):
 
 def _run(case):
     """Each case has its own file for stderr, so that a test knows which case a warning came from."""
+    import multiprocessing
+
+    # A case stands for a program of its own. As a worker of multiprocessing, it would never count as a lone process.
+    multiprocessing.current_process().name = "MainProcess"
     with open(os.path.join(os.environ["LOGS"], case.__name__), "w") as log:
         os.dup2(log.fileno(), 2)
     case()
