@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The CUDA builds of torch and JAX, and the frameworks above them, which run on the stand-in for CUDA: 6 GB.
+# The CUDA builds of torch and JAX, and the frameworks above them, which run on the stand-in for CUDA.
 # pytest and nemo_numa's own dependencies are here too, so that this Python can play a compute node's.
 cuda_packages=(
     torch==2.14.1 numpy==2.4.6 cuda-bindings==13.5.1
@@ -9,6 +9,14 @@ cuda_packages=(
     pytest charset-normalizer defusedxml nvidia-ml-py py-libnuma
 )
 tools+=("in_own_venv cuda ${cuda_packages[*]}")
+# These compile kernels or run them, which the stand-in never does.
+cuda_site="cuda/lib/python*/site-packages"
+unused+=(
+    "$cuda_site/nvidia/cudnn/lib/libcudnn_*"
+    "$cuda_site/nvidia/cu13/lib/libnvrtc.alt.*" "$cuda_site/nvidia/cu13/lib/libcusolverMg.*"
+    "$cuda_site/triton/backends/nvidia/bin" "$cuda_site/triton/backends/nvidia/lib"
+    "$cuda_site/torch/include"
+)
 
 in_own_venv() {
     .venv/bin/python -m venv "$1"

@@ -4,3 +4,6 @@ tools+=(
     "from_conda_forge gcloud google-cloud-sdk"
     "unpacked_from_debian lab buildah docker-registry openssh-server runc shellcheck"
 )
+
+
+unused+=("gcloud/share/google-cloud-sdk-*/platform/gsutil" "gcloud/share/google-cloud-sdk-*/platform/bq")

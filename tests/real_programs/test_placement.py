@@ -6,9 +6,6 @@ from nemo_numa._rank.idsets import format_list
 from tests.real_programs.catalog import PROGRAMS, Program
 from tests.support.standins import rank_lines, warning_codes
 
-# The site's switch starts the same hook, so a few programs are enough for it.
-UNDER_THE_SITE = ("exports-a-rank", "torchrun-ddp-and-fsdp", "jax-ranks")
-
 
 def runs_of(*names, site=True):
     """Parametrize a test by program and way. One xdist worker gets all tests of a program, and runs it once."""
@@ -17,7 +14,8 @@ def runs_of(*names, site=True):
         [
             pytest.param(PROGRAMS[name], way, id=f"{name}-{way}", marks=pytest.mark.xdist_group(name))
             for name in names
-            for way in ("installed", "carried", *["site"] * (site and name in UNDER_THE_SITE))
+            for way in PROGRAMS[name].ways
+            if site or way != "site"
         ],
     )
 
