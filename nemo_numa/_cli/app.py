@@ -35,7 +35,8 @@ def _print_version(wanted: bool) -> None:
         from nemo_numa._submit import archive  # Imported late, to spare every other command.
 
         print(f"nemo-numa {VERSION}")
-        print(f"{archive.zip_sha256()}  {archive.zip_name()}")  # As sha256sum prints it.
+        for comments in (True, False):  # Each line is as sha256sum prints it.
+            print(f"{archive.zip_sha256(comments=comments)}  {archive.zip_name(comments=comments)}")
         raise typer.Exit
 
 

@@ -34,7 +34,7 @@ _numbers = itertools.count()
 def job(guest, standins):
     """Run program.py's steps, or a shell script, in a bare image. Returns each report by its label, and the log."""
 
-    def job(*steps, env=None, route="carried", script=None, options=None, before=(), **details):
+    def job(*steps, env=None, route="run", script=None, options=None, before=(), **details):
         python, options = sys.executable if route == "site" else standins.bare_python, options or {}
         words = ["bash", "-c", script] if script else [PROGRAM, *steps]
         path = f"{SMALL_TORCH}" if route == "carried" else f"{SMALL_TORCH}:{ROOT}"
@@ -45,7 +45,8 @@ def job(guest, standins):
                 write_preamble(guest.folder / f"follow{next(_numbers)}.sh", words, not script, **options),
             ]
         elif route == "run":
-            command = [python, "-m", "nemo_numa.run", "--", *([] if script else [python]), *words]
+            flags = [f"--{name}={value}" for name, value in options.items()]
+            command = [python, "-m", "nemo_numa.run", *flags, *([] if script else ["--python"]), "--", *words]
         variables = {"PATH": standins.bare_path, "PYTHONPATH": path, **(env or {})}
         result = guest.run([*before, *command], variables, **details)
         assert result.returncode == 0, result.stderr
@@ -70,7 +71,7 @@ def as_rank(local_rank, *steps):
 
 @pytest.mark.parametrize(
     ("route", "env", "method"),
-    [("carried", BATCH_SHELL, "spawn"), ("run", LONE_TASK, "fork"), ("carried", {"TMPDIR": "/dev/shm"}, "forkserver")],
+    [("carried", BATCH_SHELL, "spawn"), ("run", LONE_TASK, "fork"), ("run", {"TMPDIR": "/dev/shm"}, "forkserver")],
 )
 def test_workers_that_select_their_gpus(job, route, env, method):
     seen, log = job(f"workers:{method}:select:{{}}", "where:parent", env=env, route=route)
@@ -91,7 +92,9 @@ def test_script_that_starts_ranks_and_a_process_that_is_none(job):
 
 
 def test_image_where_nothing_can_be_written(job):
-    seen, log = job(script=as_rank(3, "where:3") + "; true", setup="mount -t tmpfs -o ro none /dev/shm")
+    seen, log = job(
+        script=as_rank(3, "where:3") + "; true", route="carried", setup="mount -t tmpfs -o ro none /dev/shm"
+    )
     assert_on(seen["3"], 1)
     assert warning_codes(log) == []
 
@@ -184,7 +187,7 @@ worker.kill()
 
 def test_rank_in_a_pod_restores_the_mask_that_the_kernel_forgot(job):
     env = {**torchrun_env(3, 4), **IN_A_POD}
-    seen, log = job("thread", REWRITE, "where:", env=env, cpuset="0-11", timeout=120)
+    seen, log = job("thread", REWRITE, "where:", env=env, route="carried", cpuset="0-11", timeout=120)
     assert_on(seen[""], 1)
     assert warning_codes(log) == ["affinity-restored"]
 

@@ -8,9 +8,10 @@ from tests.support.standins import WHERE, write_preamble
 _numbers = itertools.count()
 
 
-@pytest.fixture(params=["preamble", "run"])
-def route(request):
-    return request.param
+@pytest.fixture
+def route():
+    """A preamble compiles the package from its zip, which is slow under emulation. Tests that need it ask for it."""
+    return "run"
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def start(guest, standins, route):
             command = [write_preamble(guest.folder / f"preamble{next(_numbers)}.sh", [str(WHERE)], **options)]
         else:
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-            command = ["-m", "nemo_numa.run", *flags, "--", python, WHERE]
+            command = ["-m", "nemo_numa.run", *flags, "--python", "--", WHERE]
         installed = {"PYTHONPATH": ROOT} if route == "run" or "bind" in args else {}
         return guest.run(
             [*before, python, *command, *args], {"PATH": standins.bare_path, **installed, **env}, **details

@@ -57,7 +57,7 @@ def follow(guest, standins, overlay):
 WITHOUT_CUDA = (
     "python:import torch, types; "
     "torch._C.ctypes = types.SimpleNamespace(CDLL={'libcuda.so.1': types.SimpleNamespace(cuInit=id)}.get); "
-    "torch._C.make_context = id"
+    "torch._C.make_context = lambda _: torch.cuda.init()"
 )
 
 
@@ -67,7 +67,6 @@ def test_a_rank_is_bound_in_the_runtimes_order(start, overlay):
     assert (log_fields(result.stderr)["gpu_pci"], log_fields(result.stderr)["status"]) == (ORDER[0], "bound")
 
 
-@pytest.mark.parametrize("route", ["preamble"])
 def test_render_nodes_and_then_the_variables_narrow(start, overlay):
     env = {**torchrun_env(1, 2), **NO_NVIDIA, "ROCR_VISIBLE_DEVICES": "2,0", "HIP_VISIBLE_DEVICES": "1,0"}
     result = start({**env, HELPER_THREADS: "1"}, setup=overlay + "rm /dev/dri/renderD128")

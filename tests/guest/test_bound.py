@@ -10,7 +10,7 @@ from tests.support.machines import Sysfs
 from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, uuid_of, write_preamble
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
-only_preamble = pytest.mark.parametrize("route", ["preamble"])
+in_a_preamble = pytest.mark.parametrize("route", ["preamble"])
 LAST = torchrun_env(3, 4, first_rank=60)
 
 
@@ -52,6 +52,7 @@ def test_rank_is_beside_its_gpu_in_a_bare_image(start, env, gpu, node):
     assert "warning" not in result.stderr
 
 
+@in_a_preamble
 def test_pci_domain_of_a_gb300(start):
     env = {**torchrun_env(1, 2), "FAKE_GPUS": fake_gpus([GPUS[0], "0018:01:00.0"])}
     assert "00000018:01:00.0" in env["FAKE_GPUS"]
@@ -64,7 +65,6 @@ def test_cpuset_that_covers_half_the_node(start):
     assert_on(seen(start(LAST, cpuset="2-5")), 1, [4, 5])
 
 
-@only_preamble
 def test_job_with_one_of_its_five_cpus_beside_the_gpu_keeps_all_five(start):
     result = start({"CUDA_VISIBLE_DEVICES": 3}, cpuset="0-4")
     assert_on(seen(result), 1, [0, 1, 2, 3, 4])
@@ -77,6 +77,7 @@ def test_launcher_left_the_rank_on_the_other_node(start):
     assert "code=mask-moved" in result.stderr
 
 
+@in_a_preamble
 def test_bind_in_a_wrapped_rank_and_its_spawned_worker_confirms(start):
     result = start(LAST, "bind", "spawn", options={"cpus": "exclusive"})
     report = seen(result)
@@ -93,10 +94,12 @@ def test_node_without_memory_takes_the_nearest_that_has_cpus(start):
     assert "code=memory-moved" in result.stderr
 
 
+@in_a_preamble
 def test_nvidia_smi_alone_is_enough(start, standins):
     assert_on(seen(start({**LAST, "LD_LIBRARY_PATH": None, "PATH": standins.smi})), 1)
 
 
+@in_a_preamble
 def test_no_libnuma(start):
     hide = "for library in /usr/lib/*/libnuma.so*; do mount --bind /dev/null $(realpath $library) 2>&- || true; done"
     gone = "; ! numactl --show 2>&- || exit 99"
@@ -104,6 +107,7 @@ def test_no_libnuma(start):
     assert_on(seen(result), 1)
 
 
+@in_a_preamble
 def test_forked_and_spawned_workers_inherit(start):
     report = seen(start(LAST, "fork", "spawn"))
     for process in (report, report["fork"], report["spawn"]):
@@ -119,7 +123,6 @@ def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
     assert "SYS_NICE" in result.stderr
 
 
-@only_preamble
 @pytest.mark.parametrize(
     ("options", "cpus", "policy"),
     [
@@ -137,34 +140,29 @@ def test_options(start, options, cpus, policy):
     assert report["pages_on"] == [0 if "numa_nodes" in options else 1]
 
 
-@only_preamble
 def test_without_following_a_lone_task_that_sees_gpus_on_both_nodes_gets_both(start):
     result = start({"SLURM_LOCALID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x8)", "NEMO_NUMA_FOLLOW": "off"})
     assert seen(result)["cpus"] == NODE_CPUS[0] + NODE_CPUS[1]
     assert "code=gpu-guessed" in result.stderr
 
 
-@only_preamble
 def test_stated_node_for_a_gpu_without_one(start):
     env = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE]), "NEMO_NUMA_NODES": f"{GPU_WITHOUT_NODE}=1"}
     assert_on(seen(start(env)), 1)
 
 
-@only_preamble
 def test_gpu_that_reports_its_own_memory_node_goes_by_local_cpus(start):
     setup = f"echo 3 >three; mount --bind three /sys/bus/pci/devices/{GPUS[3]}/numa_node"
     report = seen(start(LAST, setup=setup))
     assert (report["cpus"], report["policy"], report["pages_on"]) == (NODE_CPUS[1], "bind:0-1", [1])
 
 
-@only_preamble
 def test_cpuset_mems_that_excludes_the_node(start):
     result = start(LAST, mems="0,3")
     assert_on(seen(result), 0, NODE_CPUS[1])
     assert "cpuset.mems" in result.stderr
 
 
-@only_preamble
 def test_ranks_that_each_see_one_gpu_get_disjoint_cores_and_nics(start, guest):
     nics = Sysfs(guest.folder / "nics").nic("mlx5_0", "0000:43:00.0", 1).nic("mlx5_1", "0000:44:00.0", 1)
     setup = f"""

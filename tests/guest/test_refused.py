@@ -8,7 +8,7 @@ from tests.support.guest import GPU_WITHOUT_NODE, GPUS
 from tests.support.standins import assert_refused, fake_gpus, log_fields, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
-only_preamble = pytest.mark.parametrize("route", ["preamble"])
+in_a_preamble = pytest.mark.parametrize("route", ["preamble"])
 LAST = torchrun_env(3, 4)
 NO_LOCALITY = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE])}
 NUMA_NODE = f"/sys/bus/pci/devices/{GPUS[3]}/numa_node"
@@ -34,7 +34,6 @@ def test_refusal(start, env, details, code, words):
     assert_refused(start(env, **details), code, *words)
 
 
-@only_preamble
 @pytest.mark.parametrize(
     ("env", "setup", "code"),
     [
@@ -63,7 +62,7 @@ def test_driver_that_hangs(start, standins):
     assert_refused(start(env), "driver-timeout", "pynvml timed out", "nvidia-smi timed out")
 
 
-@only_preamble
+@in_a_preamble
 def test_on_error_warn_runs_as_it_was(start, standins):
     result = start(LAST, options={"memory": "bind", "on_error": "warn"}, before=[standins.forbid_mempolicy])
     report = ast.literal_eval(result.stdout)
@@ -72,7 +71,7 @@ def test_on_error_warn_runs_as_it_was(start, standins):
     assert "running unbound" in result.stderr
 
 
-@only_preamble
+@in_a_preamble
 def test_cause_reaches_the_termination_log(start, guest):
     log = guest.folder / "termination-log"
     result = start(NO_LOCALITY, setup=f": >{log}; ln -s {log} /dev/termination-log")

@@ -69,7 +69,7 @@ def test_help_gives_an_example_in_plain_text(name):
 
 
 def test_version(tmp_path):
-    version, checksum = run_command("--version").stdout.splitlines()
+    version, checksum, _without_comments = run_command("--version").stdout.splitlines()
     assert version == f"nemo-numa {nemo_numa.__version__}"
     write_preamble(tmp_path / "task.numa.sh", ["train.py"])
     subprocess.run(["sha256sum", "--check", "--strict"], input=checksum, text=True, cwd=tmp_path, check=True)
