@@ -44,7 +44,7 @@ class Home:
     nodes: tuple[int, ...]
     cpus: frozenset[int]  # The CPUs of its nodes, and any more that the rank's options gave it.
     memory_nodes: frozenset[int]  # The nodes of host memory that the rank should take its pages from.
-    nearest_memory: frozenset[int]  # The same, unless the rank's cpuset keeps it from the nearest memory.
+    nearest_memory: frozenset[int]  # `local_nodes`, unless the rank's cpuset keeps it from the nearest memory.
     had_policy: bool  # Whether a memory policy is known to have been set.
     kept_policy: MemoryPolicy | None = None  # The job's own policy, which the binding has kept.
     overrules: Home | None = None  # What the rank's record or options say instead, against the driver.
@@ -86,8 +86,8 @@ class HomeFinder:
                 home = claimed or self._from_environment(rank)
         except InputError as error:  # The cause would quote the rank's environment, which may hold secrets.
             raise NumaError(error.code, "its binding options are not valid", error.remedy) from None
-        own_memory = (node for gpu, node in self._gpu_memory.items() if gpu in (*home.gpus, *rank.own_gpus))
-        return replace(home, gpu_memory_nodes=frozenset(own_memory))
+        own_memory = frozenset(node for gpu, node in self._gpu_memory.items() if gpu in (*home.gpus, *rank.own_gpus))
+        return replace(home, gpu_memory_nodes=own_memory, nearest_memory=home.nearest_memory | own_memory)
 
     def _claimed_home(self, rank: RunningRank) -> Home | None:
         """The home in the rank's record, or in a list of each rank's node."""

@@ -38,7 +38,7 @@ def audited(guest):
     ]
     script = [": >/dev/shm/ready", *script, f"until [ $(wc -l </dev/shm/ready) = {len(JOB)} ]; do sleep 1; done"]
     script += ["python -m nemo_numa audit --json; code=$?", 'kill -- "${pids[@]}"', "exit $code"]
-    result = guest.run(["bash", "-c", "\n".join(script)], _PATIENT, timeout=600)
+    result = guest.run(["bash", "-c", "\n".join(script)], {"LOCAL_WORLD_SIZE": 4, **_PATIENT}, timeout=600)
     assert result.returncode == 1, result.stderr
     return {rank["rank"]: rank for rank in json.loads(result.stdout)["ranks"]}
 
@@ -93,7 +93,7 @@ def test_followed_workers_are_found_with_and_without_the_drivers_list(guest):
     first_of_two = (
         f"LOCAL_RANK=0 {_BOUND} python {_RANK} select=0 hold=0 {child('select=2 hold=0,2', variables='LOCAL_RANK=2')}"
     )
-    misplaced = f"LOCAL_RANK=0 {_BOUND} python {_RANK} hold=3"
+    misplaced = f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 {_BOUND} python {_RANK} hold=3"
     script = f"{_AUDIT}; export FAKE_HOLDERS=/dev/null; {_AUDIT}"
     listed, unlisted = run_beside(guest, [spawner, first_of_two, misplaced], 6, script)
     followed = [([0], "marker", []), ([0], "marker", []), ([1], "marker", [])]

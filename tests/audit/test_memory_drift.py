@@ -72,3 +72,4 @@ def test_pages(home_with, kept, other_node, is_remote):
     home = home_with(kept or "bind:0-1", is_kept=bool(kept))
     findings = page_drift(SimpleNamespace(processes=[process], label="rank 0"), home, 0.9)
     assert [finding.code for finding in findings] == ["remote-pages"] * is_remote
+    assert home.nearest_memory == {1, 3}  # What monitor counts as local.
