@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 
 from nemo_numa._common.log_stream import messages
-from nemo_numa._nccl_test.results import TOO_FEW_GPUS, Launch, Result, Row, Timing
+from nemo_numa._nccl_test.results import TOO_FEW_GPUS, BenchmarkResult, Launch, Timing, TimingRow
 from nemo_numa._rank.errors import InputError
 
 MOST_ROWS = 200_000
@@ -53,11 +53,11 @@ class OutputParser:
     """Feed it lines; `results` has one entry for each table."""
 
     def __init__(self, name: str, bound: bool | None = None, launch: Launch | None = None) -> None:
-        self.results: list[Result] = []
+        self.results: list[BenchmarkResult] = []
         self._name, self._bound = name, bound
         self._launch = launch or Launch()
         # mpirun folds its messages, so this result's failure goes on in the next line.
-        self._failing: Result | None = None
+        self._failing: BenchmarkResult | None = None
         self._rows = 0
         self._columns = _USUAL_COLUMNS  # Of the out-of-place half. The in-place half repeats them.
         self._has_root: bool | None = None
@@ -73,6 +73,8 @@ class OutputParser:
             if is_debug_line:
                 text = _DEBUG_LINE.sub(_cell_before_host, text[:_LONGEST_LINE])
             self._read(text[-_LONGEST_LINE:])
+            if is_debug_line and self.results:
+                self.results[-1].has_debug_lines = True
             if self._unfinished:
                 self._unfinished.interrupted |= is_debug_line
                 self._unfinished.ends_in_space = message.endswith(" ")
@@ -84,6 +86,7 @@ class OutputParser:
         for rank, process in devices:
             self._read_device(int(rank), process)
         if row := _ROW.search(text):
+            self._note_short_row()
             self._unfinished = _UnfinishedRow(row)
             self._add_cells(self._unfinished, row[5].split())
         elif step := _STEP.search(text):
@@ -101,6 +104,7 @@ class OutputParser:
         elif bounds := _OUT_OF_BOUNDS.search(text):
             self._current_result().out_of_bounds = int(bounds[1])
         elif average := _AVERAGE.search(text):
+            self._note_short_row()
             result = self._current_result()
             result.avg_busbw = float(average[1])
             result.below_own_mark = bool(average[2])
@@ -116,6 +120,12 @@ class OutputParser:
             self.results[-1].device_list_is_cut = True
         elif self._unfinished:
             self._continue_row(self._unfinished, _PREFIX.sub("", text, count=1))
+
+    def _note_short_row(self) -> None:
+        """The last row is over. If it still lacks cells and nothing broke into it, its end was cut off."""
+        if self._unfinished and not self._unfinished.interrupted:
+            self._current_result().has_short_rows = True
+        self._unfinished = None
 
     def _read_device(self, rank: int, process: str) -> None:
         """A paste may hold only the end of the list. Its one line for rank 71 then shows at least 72 ranks."""
@@ -148,16 +158,16 @@ class OutputParser:
         else:
             row.interrupted = True
 
-    def _current_result(self) -> Result:
+    def _current_result(self) -> BenchmarkResult:
         """The result whose table has not ended yet, or else a new one."""
         if self.results and self.results[-1].avg_busbw is None:
             return self.results[-1]
         return self._new_result()
 
-    def _new_result(self) -> Result:
+    def _new_result(self) -> BenchmarkResult:
         self._count_row()
         self._unfinished, self._openings = None, set()
-        self.results.append(Result(self._name, self._bound, self._launch))
+        self.results.append(BenchmarkResult(self._name, self._bound, self._launch))
         return self.results[-1]
 
     def _add_cells(self, row: _UnfinishedRow, words: list[str]) -> None:
@@ -168,8 +178,10 @@ class OutputParser:
             row.cells.append(word)
         width = len(self._columns)
         # Without a header, an odd number of cells shows that the first one is the root: 9 is the root and 4 + 4.
-        root = len(row.cells) % 2 if self._has_root is None else int(self._has_root)
-        cells = row.cells[root:]
+        # A first cell of -1 can only be the root.
+        seems_to_have_root = len(row.cells) % 2 == 1 or row.cells[:1] == ["-1"]
+        has_root = seems_to_have_root if self._has_root is None else self._has_root
+        cells = row.cells[1:] if has_root else row.cells
         if len(cells) >= 2 * width:
             self._unfinished = None
         if len(cells) == 2 * width:  # A longer row is dropped, and `rows-missing` then reports the loss.
@@ -183,7 +195,7 @@ class OutputParser:
         if out_of_place[3] != "N/A" or in_place[3] != "N/A":
             result.validated = True
         size, count, data_type, redop, _ = start.groups()
-        row = Row(int(size), int(count), data_type, redop, self._timing(out_of_place), self._timing(in_place))
+        row = TimingRow(int(size), int(count), data_type, redop, self._timing(out_of_place), self._timing(in_place))
         result.rows.append(row)
 
     def _timing(self, cells: list[str]) -> Timing:

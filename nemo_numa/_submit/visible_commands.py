@@ -11,6 +11,7 @@ from nemo_numa._submit.original import Original
 _HERE_DOCUMENT = re.compile(r"<<-?\s*\W?(\w+)\W?.*?\n\s*\1$", re.DOTALL | re.MULTILINE)
 _QUOTED_TEXT = re.compile(r"\"[^\"]*\"|'[^']*'")
 _COMMAND_SEPARATOR = re.compile(r"&&?|\|\|?|;|(?<!=)\(")
+_CASE_PATTERN = re.compile(r"(^|\bin\s|;;)\s*[^\s()]+\)")  # Such as `many)`, which stands before a command.
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 _BEFORE_A_COMMAND = ("env", "exec", "export", "time", *SHELL_KEYWORDS)
 _REMOVAL = re.compile(r"(?:-u|--unset=)(\w+)")
@@ -29,7 +30,7 @@ def commands_of(task: Original) -> list[Command]:
     if task.inline:
         if "python" in task.entrypoint:
             return []
-        return _shell_commands(task.inline)
+        return shell_commands(task.inline)
 
     interpreter = task.entrypoint.split()
     if task.m:
@@ -37,7 +38,7 @@ def commands_of(task: Original) -> list[Command]:
     return [_command([*interpreter, task.path]), _command([task.path])]  # torchrun may leave out the entrypoint.
 
 
-def _shell_commands(text: str) -> list[Command]:
+def shell_commands(text: str) -> list[Command]:
     """The commands in a shell script. Here-documents, comments and quoted text are skipped."""
     text = _HERE_DOCUMENT.sub("", text)
     text = text.replace("\\\n", " ")
@@ -45,7 +46,7 @@ def _shell_commands(text: str) -> list[Command]:
     for line in text.splitlines():
         if line.lstrip().startswith("#"):
             continue
-        unquoted = _QUOTED_TEXT.sub(_as_one_word, line)
+        unquoted = _CASE_PATTERN.sub(";", _QUOTED_TEXT.sub(_as_one_word, line))
         for command in _COMMAND_SEPARATOR.split(unquoted):
             commands.append(_command(command.split()))
     return commands

@@ -32,11 +32,11 @@ GPU_TYPES = {
     "a100": GpuType("nvidia-tesla-a100", "NVIDIA_A100_GPUS", "a2-highgpu-8g", 2.934),
     "a100-80gb": GpuType("nvidia-a100-80gb", "NVIDIA_A100_80GB_GPUS", "a2-ultragpu-8g", 3.97),
 }
-T4 = GPU_TYPES["t4"]  # The default, and the only one here that is attached to a machine rather than part of it.
+T4 = GPU_TYPES["t4"]  # The only one here that is attached to a machine rather than part of it.
 
 
 @dataclass(frozen=True)
-class Machine:
+class VmMachine:
     name: str
     cpus: int
     memory_gib: float
@@ -56,10 +56,14 @@ def gpu_type_named(name: str) -> GpuType:
     raise InputError("invalid-option", f"the lab knows no GPU {name!r}", f"choose one of {', '.join(GPU_TYPES)}")
 
 
-def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | None) -> Machine:
-    """The machine for --machine-type and --gpu-type. Either flag may be missing, and the two must agree."""
+def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | None) -> VmMachine:
+    """The machine for --machine-type and --gpu-type. One flag is enough, and the two must agree."""
     wanted = gpu_type_named(gpu_type) if gpu_type else None
-    name = machine_type or (wanted or T4).default_machine
+    name = machine_type or (wanted and wanted.default_machine)
+    if not name:
+        # Neither would be a safe default: the cheap machine proves nothing, and the other costs ten times as much.
+        cause = "a new lab needs --gpu-type or --machine-type"
+        raise InputError("invalid-option", cause, "add --gpu-type a100; t4 is cheaper, but hides its GPUs' NUMA nodes")
     described = compute.machine_type(name)
     if described.get("accelerators"):
         built_in = described["accelerators"][0]
@@ -74,10 +78,10 @@ def choose_machine(compute: Compute, machine_type: str | None, gpu_type: str | N
         raise InputError("invalid-option", f"{name} takes {gpu.name} and not {wanted.name}", remedy)
     if described["guestCpus"] < _FEWEST_CPUS:
         raise InputError("invalid-option", f"{name} is too small", f"choose one with {_FEWEST_CPUS} CPUs or more")
-    return Machine(name, described["guestCpus"], described["memoryMb"] / 1024, gpu, count)
+    return VmMachine(name, described["guestCpus"], described["memoryMb"] / 1024, gpu, count)
 
 
-def check_quota(compute: Compute, machine: Machine) -> None:
+def check_quota(compute: Compute, machine: VmMachine) -> None:
     """Raise `no-quota` unless the project has room for the machine."""
     quotas = compute.quotas()
 

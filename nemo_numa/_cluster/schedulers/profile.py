@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.helm.charts import ChartChoice, Release
-from nemo_numa._cluster.model.nodes import Node
+from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy
-from nemo_numa._cluster.settings import Settings
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import Notice
 
 # The exporters tolerate every taint, because a GPU node without a topology object would take pods unchecked.
@@ -34,11 +34,10 @@ class Profile(ABC):
     default_namespace: str
     release_names: tuple[str, ...]
     exporter_release: str | None = None  # The Helm release that holds the exporter, if a chart has one.
-    exporter_file: str  # The file in which `render` saves the exporter's parts.
     follows_kubernetes_version = False  # Whether the scheduler's minor version must match the cluster's.
     kubelet_scope: str  # The topologyManagerScope under which the kubelet and the scheduler agree.
     runtime_suffix: str  # What a cloned training runtime's name ends in.
-    lost_with_crds: str  # What is deleted along with the scheduler's CRDs, for `uninstall`'s question.
+    built_in_objects: tuple[str, ...] = ()  # What the scheduler makes for itself when it starts.
 
     # How the scheduler is recognised, whoever installed it.
     deployment_selector: str
@@ -56,13 +55,16 @@ class Profile(ABC):
 
     @abstractmethod
     def releases(
-        self, settings: Settings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
+        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
     ) -> list[Release]:
         """The Helm releases, in the order in which they must be installed."""
 
-    @abstractmethod
-    def exporter_parts(self, settings: Settings, kubelet_minor: int | None) -> ExporterParts:
-        """`kubelet_minor` is the version of the oldest kubelet that the exporter may meet."""
+    def for_kubelets(self, settings: InstallSettings, versions: list[str]) -> InstallSettings:
+        """The settings under which the exporter works with kubelets of these versions."""
+        return settings
+
+    def exporter_parts(self, settings: InstallSettings) -> ExporterParts:
+        return ExporterParts()
 
     def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
         """A hint for the user, if a kubelet of this version is known to keep the exporter from publishing."""
@@ -73,9 +75,9 @@ class Profile(ABC):
         return {}
 
     @abstractmethod
-    def rejection(self, workload: Workload, node: Node) -> Rejection | None:
+    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
         """Why the plugin keeps the pod off the node, if it does."""
 
     @abstractmethod
-    def scores(self, workload: Workload, candidates: list[Node], strategy: Strategy) -> dict[str, int]:
+    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
         """The plugin's score for each node that passed the plugin, by the node's name."""
