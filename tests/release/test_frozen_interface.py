@@ -16,8 +16,8 @@ from tests.support.paths import require_program
 INTERFACES = [release.interface for release in RELEASES]
 # All that release 2 has taken away on purpose. The changelog has the upgrade step for each.
 REMOVED = {
-    # Nothing is unpacked any more, so no hook is kept in memory.
-    "codes": {"hook-in-memory"},
+    # Nothing is unpacked any more, so no hook is kept in memory. `cluster install` no longer grants nodes/proxy.
+    "codes": {"hook-in-memory", "proxy-granted"},
     # It would wake the hook of an older release in the job's image. A user's 0 is still read.
     "variables that a rank sets": {"NEMO_NUMA_FOLLOWING"},
     # `site` now writes the agent's files, in place of the TaskProlog, the admission policy and the runtime patch.
