@@ -29,7 +29,7 @@ from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 
-_ROUNDS_BETWEEN_REFRESHES = 10
+_ROUNDS_BETWEEN_REFRESHES = 6  # A new thread is unseen for that long, so more would delay a release.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class RoundReport:
 
 
 @dataclass
-class _Group:
+class _RankThreads:
     """A GPU process and its helpers, such as data loaders, as this round sees them."""
 
     key: ProcessKey
@@ -116,7 +116,7 @@ class Binder:
             self._index.refresh(pid for _, pid in contexts)
             self._contexts, self._rounds_until_refresh = contexts, _ROUNDS_BETWEEN_REFRESHES
 
-    def _group_of(self, key: ProcessKey) -> _Group:
+    def _group_of(self, key: ProcessKey) -> _RankThreads:
         """Read a rank's threads, and bring its history up to date."""
         facts, online = self._ranks[key], self._host.online
         cpuset = read_cpuset_file(facts.cpuset_file) or online
@@ -134,7 +134,7 @@ class Binder:
             history.current, history.applied = None, []  # Whatever masks it has now are its own.
         if not history.applied:
             history.original = online if usual == cpuset else usual
-            return _Group(key, history, threads, cpuset)
+            return _RankThreads(key, history, threads, cpuset)
 
         # Before Linux 6.2, a rewrite of the cpuset gives every thread the whole cpuset, with or without the agent.
         if threads.masks.get(key[0]) == cpuset != within(cpuset, history.original):
@@ -143,7 +143,7 @@ class Binder:
         if history.helpers != members:
             history.helpers = members
             self._has_unsaved_changes = True
-        return _Group(key, history, threads, cpuset)
+        return _RankThreads(key, history, threads, cpuset)
 
     def _inherited_history(self, key: ProcessKey, mask: Mask, cpuset: Mask) -> MaskHistory | None:
         """For a process that has its mask from a bound ancestor, as Lightning's ranks have from rank 0."""
@@ -161,7 +161,7 @@ class Binder:
         orphans = [stray for stray in strays if self._ranks.keys().isdisjoint(self._index.lineage(stray))]
         return members | self._index.with_descendants(orphans, without=self._ranks)
 
-    def _check_for_harm(self, groups: list[_Group]) -> None:
+    def _check_for_harm(self, groups: list[_RankThreads]) -> None:
         if time.monotonic() - self._last_sampled < starvation.WINDOW:
             return
         self._last_sampled = time.monotonic()
@@ -177,7 +177,7 @@ class Binder:
             lost = within(group.cpuset, history.original) - kept
             history.was_released |= watch.add(starvation.take_sample(moved, idle), kept, lost)
 
-    def _rule_on(self, groups: list[_Group]) -> dict[ProcessKey, Ruling]:
+    def _rule_on(self, groups: list[_RankThreads]) -> dict[ProcessKey, Ruling]:
         gpus_by_job: defaultdict[tuple[Owner, str | None], set[str]] = defaultdict(set)
         for facts in self._ranks.values():
             gpus_by_job[facts.owner, facts.cpuset_file].update(facts.gpus)
@@ -204,7 +204,7 @@ class Binder:
             rulings[group.key] = ruling
         return rulings
 
-    def _carry_out(self, groups: list[_Group], rulings: dict[ProcessKey, Ruling]) -> list[NumaError]:
+    def _carry_out(self, groups: list[_RankThreads], rulings: dict[ProcessKey, Ruling]) -> list[NumaError]:
         """A ruling that can't be carried out is taken out of `rulings`, so that it is neither logged nor counted."""
         errors = self._save()
         for group in groups:
@@ -223,10 +223,9 @@ class Binder:
 
     def _save(self) -> list[NumaError]:
         if self._has_unsaved_changes:
+            worth_keeping = {key: each for key, each in self._histories.items() if each.applied or each.was_released}
             try:
-                self._state.save(
-                    {key: each for key, each in self._histories.items() if each.applied or each.was_released}
-                )
+                self._state.save(worth_keeping)
             except InputError as error:
                 return [error]
             self._has_unsaved_changes = False
@@ -248,10 +247,9 @@ class Binder:
         history.current = None
         if history.applied and (members := self._members_of(key)):
             cpuset = read_cpuset_file(find_cpuset_file(min(members)[0])) or self._host.online
+            threads = ThreadMasks(self._index.threads_of(members))
             with contextlib.suppress(PermissionError):  # Then the agent has never moved it either.
-                _move_threads(
-                    _Group(key, history, ThreadMasks(self._index.threads_of(members)), cpuset, has_new_mask=True)
-                )
+                _move_threads(_RankThreads(key, history, threads, cpuset, has_new_mask=True))
 
     def _log_changes(self, rulings: dict[ProcessKey, Ruling]) -> None:
         for key, ruling in rulings.items():
@@ -260,7 +258,7 @@ class Binder:
         self._rulings = rulings
 
 
-def _move_threads(group: _Group) -> bool:
+def _move_threads(group: _RankThreads) -> bool:
     """Give the unpinned threads the mask that the history wants. Returns whether any thread needed that."""
     history, masks = group.history, group.threads.masks
     if not history.applied:
