@@ -5,11 +5,12 @@ mkdir -p /dev/shm/dev
 : >$FAKE_HOLDERS
 : >/dev/shm/dev/nvidiactl
 chmod 666 /dev/shm/dev/*
+: >/dev/shm/agent.log
 cp gpu_program /dev/shm
 trap 'kill -KILL $(jobs -p) 2>/dev/null' EXIT
 
 mask() { awk '/Cpus_allowed_list/ {print $2}' /proc/$1/status; }
-await_mask() { until [[ $(mask $1) == "$2" ]]; do sleep 0.5; done; }
+await_mask() { echo "waiting for PID $1 to have $2" >&2; until [[ $(mask $1) == "$2" ]]; do sleep 0.5; done; }
 await_log() { until grep -q "$1" /dev/shm/agent.log; do sleep 0.5; done; }
 
 # in_cgroup NAME CPUS COMMAND...
@@ -27,15 +28,13 @@ in_cgroup() {
 
 # It has only the capabilities of the unit and the DaemonSet, and runs on CPUs that no job has.
 start_agent() {
-    : >/dev/shm/agent.log
     taskset -c 8-11 setpriv --bounding-set=-all,+sys_nice,+sys_ptrace,+dac_read_search \
         python -m nemo_numa monitor --bind --state-folder /dev/shm/state --listen :0 --memory-interval 0 --timeout 200 \
-        2>>/dev/shm/agent.log &
+        2> >(tee /dev/shm/agent.log >&2) &
     agent=$!
 }
 
 stop_agent() {
     kill $agent
     wait $agent || true
-    cat /dev/shm/agent.log >&2
 }

@@ -18,28 +18,28 @@ numactl --membind=0 $program 2 & membind=$!
 
 # Slurm 26.05 with task/cgroup: a daemon with the job's id in its title, and a cgroup with an opaque id.
 cp /bin/bash /dev/shm/slurmstepd
-task="env SLURM_LOCALID=1 SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=0x0c,0xc0 taskset -c 6-7 $program 0"
+task="env SLURM_LOCALID=1 SLURM_CPU_BIND_TYPE=mask_cpu: SLURM_CPU_BIND_LIST=0x03,0xc0 taskset -c 6-7 $program 0"
 export -f in_cgroup
 (exec -a 'slurmstepd: [42.0]' /dev/shm/slurmstepd -c \
-    "in_cgroup slurmstepd.scope/sEKNKTV3WPV500/step_0/user 2-3,6-7 $task & echo \$! >/dev/shm/task; wait") &
+    "in_cgroup slurmstepd.scope/sEKNKTV3WPV500/step_0/user 0-2,4-7 $task & echo \$! >/dev/shm/task; wait") &
 until [[ $(wc -l <$FAKE_HOLDERS) == 4 ]]; do sleep 0.5; done
 task=$(</dev/shm/task)
 trap 'kill -KILL $task $(jobs -p) 2>/dev/null' EXIT
 
 start_agent
 await_mask $pod 4-7
-await_mask $task 2-3
-echo 0-5 >/sys/fs/cgroup/pod/cpuset.cpus
+await_mask $task 0-2
+echo 0-5,8-11 >/sys/fs/cgroup/pod/cpuset.cpus
 await_mask $pod 4-5
 echo 0-11 >/sys/fs/cgroup/pod/cpuset.cpus
 await_mask $pod 4-7
 
-# Each of these cpusets has one CPU on each node. The starved job starts last, so the others are watched for longer.
+# The last number is that of spinning threads. The starved job starts last, so the others are watched for longer.
 in_cgroup busy 0,4 $program 0 2 & busy0=$!
 in_cgroup busy 0,4 $program 2 2 & busy1=$!
-in_cgroup fits 2,6 $program 0 1 & fits=$!
-await_mask $busy0 0; await_mask $busy1 4; await_mask $fits 2
-in_cgroup starved 1,5 $program 0 2 & starved=$!
+in_cgroup fits 3,6-7 $program 2 1 & fits=$!
+await_mask $busy0 0; await_mask $busy1 4; await_mask $fits 6-7
+in_cgroup starved 1-2,5 $program 0 3 & starved=$!
 await_log "pid=$starved decision=released"
 
 names="pod far membind task busy0 busy1 fits starved"
@@ -85,12 +85,12 @@ def test_a_process_is_not_taken_away_from_the_memory_that_it_chose(story):
 
 
 def test_a_task_moves_within_slurms_cpuset_and_has_an_owner_without_a_job_id_in_its_cgroup(story):
-    assert story("task") == (["bound"], "2-3", "6-7")
-    assert re.search(r"cpus=2-3 .*hpc_job=42 ", story.log) and "slurm-unreachable" not in story.log
+    assert story("task") == (["bound"], "0-2", "6-7")
+    assert re.search(r"cpus=0-2 .*hpc_job=42 ", story.log) and "slurm-unreachable" not in story.log
 
 
 def test_a_starved_process_is_released(story):
-    assert story("starved") == (["bound", "released"], "1,5", "1,5")
+    assert story("starved") == (["bound", "released"], "1-2,5", "1-2,5")
 
 
 def test_a_job_that_keeps_both_nodes_busy_is_not_released(story):
@@ -98,7 +98,7 @@ def test_a_job_that_keeps_both_nodes_busy_is_not_released(story):
 
 
 def test_a_process_that_fits_its_node_is_not_released(story):
-    assert story("fits") == (["bound"], "2", "2,6")
+    assert story("fits") == (["bound"], "6-7", "3,6-7")
 
 
 def test_a_process_on_a_partition_of_an_amd_gpu(guest, overlay):  # noqa: F811
