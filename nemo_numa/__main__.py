@@ -1,5 +1,6 @@
 """`python -m nemo_numa`, the same as `nemo-numa`."""
 
+import os
 import sys
 
 
@@ -10,11 +11,12 @@ def main() -> None:
         run.main(sys.argv[2:])
         return
 
-    from nemo_numa._common.signals import ctrl_c_exits_at_once
+    from nemo_numa._common.signals import on_stop_signal
 
-    with ctrl_c_exits_at_once():  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
-        from nemo_numa._cli import app
+    with on_stop_signal(os._exit):  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
+        from nemo_numa._cli import app, streams
 
+        streams.guard()
         program = app.load(sys.argv[1:])
     app.execute(program, sys.argv[1:])
 

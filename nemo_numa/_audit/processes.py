@@ -28,7 +28,10 @@ ProcessKey = tuple[int, int]  # The PID and the start time, since PIDs are reuse
 
 @dataclass(frozen=True)
 class Stat:
-    """The fields that we need from the `stat` file of a process or a thread. proc(5) numbers them."""
+    """The fields that we need from the `stat` file of a process or a thread. proc(5) numbers them.
+
+    psutil takes six times as long for them, and the monitor and its agent read them of thousands of processes.
+    """
 
     name: str
     is_running: bool

@@ -45,8 +45,6 @@ def read_topology(path: str) -> Topology:
         if error.code == "unreadable-file":  # This error names the file already.
             raise
         code, cause, remedy = error.args
-    except inputs.UnknownPacking as error:
-        code, cause, remedy = "unknown-format", str(error), error.remedy
     except (ValueError, inputs.DamagedPacking) as error:
         code, cause, remedy = "bad-file", str(error), "copy or save it again, whole and unedited"
     except bounds.PastLimit as error:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.streams import OutputLost, guarded_stderr, guarded_stdout
+from nemo_numa._cli.streams import OutputLost
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.version import VERSION
 
@@ -80,14 +80,12 @@ def load(arguments: Sequence[str]) -> typer.Typer:
 
 
 def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
-    with guarded_stderr():
-        try:
-            with guarded_stdout():
-                app(list(arguments), prog_name="nemo-numa")
-        except NumaError as error:
-            if not (isinstance(error, OutputLost) and error.reader_left):
-                print(f"nemo-numa: error: {error} (code={error.code})", file=sys.stderr)
-            sys.exit(error.exit_code)
+    try:
+        app(list(arguments), prog_name="nemo-numa")
+    except NumaError as error:
+        if not (isinstance(error, OutputLost) and error.reader_left):
+            print(f"nemo-numa: error: {error} (code={error.code})", file=sys.stderr)
+        sys.exit(error.exit_code)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ import typer
 from nemo_numa._bench.bench import Bench, Bencher, Copy, Transfer
 from nemo_numa._cli.output import JsonFlag, console, print_json, print_notices, print_table, say
 from nemo_numa._common.inputs import MIB
-from nemo_numa._common.signals import ctrl_c_exits_at_once
+from nemo_numa._common.signals import on_stop_signal
 from nemo_numa._rank.errors import EXIT_FINDING
 
 _COPY_COLUMNS = ("CPU node", "memory node", "place", "threads", "copy (GB/s)", "pages on the node")
@@ -40,8 +40,15 @@ def bench(
     """
     with console(stderr=True).status("", refresh_per_second=1) as status:
         bencher = Bencher(size * MIB, rounds, os.environ, status.update)
-        # Unwinding would wait for the copying threads, or unmap the buffer under them.
-        with ctrl_c_exits_at_once(last_step=status.stop):
+
+        def exit_at_once(code: int) -> None:
+            """Unwinding would wait for the copying threads, or unmap the buffer under them."""
+            try:
+                status.stop()
+            finally:
+                os._exit(code)
+
+        with on_stop_signal(exit_at_once):
             result = bencher.run(threads, with_cuda=not no_cuda)
     if as_json:
         print_json(result.as_json())

@@ -1,28 +1,25 @@
-"""Running a user's command so that none of its processes stays behind, however the command ends.
-
-The command's processes are those in its session, those that carry its mark in their environment, and all their
-descendants. The mark finds processes that start a session of their own, as daemons and torchrun's workers do.
-"""
+"""Running a user's command or tool, so that it doesn't outlive us, however we end."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
-import signal
 import subprocess
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from signal import SIGKILL, SIGTERM
+from typing import IO, Any
 
-from nemo_numa._common.process_tree import Orphans, Process, all_processes, with_descendants
+import psutil
+
 from nemo_numa._common.signals import stop_signals_raise
 from nemo_numa._rank.errors import InputError
 
-_MARK = "STARTED_BY_NEMO_NUMA"
+_PR_SET_CHILD_SUBREAPER = 36
 _LINGER_SECONDS = 1  # A `tee` needs a moment to pass on the last lines.
 _GRACE_SECONDS = 30  # torchrun allows its own workers the same time between SIGTERM and SIGKILL.
 _KILL_SECONDS = 5  # A process that is stuck in a driver outlasts even SIGKILL.
@@ -30,114 +27,107 @@ _POLL_SECONDS = 0.05
 _LONGEST_LINE = 1 << 20
 
 
-@contextlib.contextmanager
-def started(
-    command: Sequence[str], environment: Mapping[str, str], output: IO[bytes] | int, orphans: Orphans | None = None
-) -> Iterator[Child]:
-    """Start the command, with stdout and stderr both going to `output`. Use this within `stop_signals_raise`.
+class ProcessTree:
+    """Every process that is started within the `with` block, by us or by our descendants. All end with the block.
 
-    `orphans` comes from `adopting_orphans`. With `orphans`, a daemon is found even if it has lost the mark, as happens
-    when a daemon sets its process title.
+    Within the block the kernel makes an orphan our child instead of init's, so even a daemon stays in the tree.
+    Use one tree at a time, within `stop_signals_raise`.
     """
-    mark = uuid.uuid4().hex
-    try:
-        process = subprocess.Popen(
-            command,
-            env={**environment, _MARK: mark},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        cause = f"cannot start {command[0]}: {error.strerror}"
-        raise InputError("cannot-start", cause, "check that it is installed, executable and on PATH") from None
-    child = Child(process, mark, orphans)
-    try:
-        yield child
-    finally:
-        child.close()
 
+    def __enter__(self) -> ProcessTree:
+        self._commands: list[subprocess.Popen[bytes]] = []
+        self._bystanders = psutil.Process().children()
+        self._cleaner: threading.Thread | None = None
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        return self
 
-class Child:
-    """A command, and all the processes that it starts."""
+    def __exit__(self, *_: object) -> None:
+        for command in self._commands:
+            if command.stdout:  # mpirun can't end its ranks while it waits to write.
+                threading.Thread(target=_discard, args=[command.stdout], daemon=True).start()
+        self._end()
+        if self._cleaner:  # If the thread outlived the block, it would end the processes that we start next.
+            self._cleaner.join(_KILL_SECONDS)
+        for command in self._commands:
+            command.poll()
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
 
-    def __init__(self, process: subprocess.Popen[bytes], mark: str, orphans: Orphans | None) -> None:
-        self._process = process
-        self._orphans = orphans
-        self._mark = f"{_MARK}={mark}".encode()
-        self._cleaner = threading.Thread(target=self._end_leftovers, daemon=True)
+    def start(
+        self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | int
+    ) -> subprocess.Popen[bytes]:
+        """Start a command, with stdout and stderr both going to `output`. Ctrl-C reaches only us, not the command."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+        self._commands.append(_start(command, env=environment, start_new_session=True, **streams))
+        return self._commands[-1]
 
-    def exit_code(self) -> int:
-        """Wait for the command, and return its exit code as a shell would show it."""
-        code = self._process.wait()
-        return code if code >= 0 else 128 - code
+    def lines(self, command: subprocess.Popen[bytes]) -> Iterator[str]:
+        """The output of the tree's only command, which was started with a pipe."""
 
-    def lines(self) -> Iterator[bytes]:
-        """The output of a command that was started with a pipe. Call this only once."""
-        assert self._process.stdout
-        # A process that the command leaves behind holds the pipe open, so reading ends only once that process does.
+        def end_leftovers() -> None:  # They hold the pipe open, so reading ends only once they do.
+            command.wait()
+            self._end()
+
+        assert command.stdout
+        self._cleaner = threading.Thread(target=end_leftovers, daemon=True)
         self._cleaner.start()
-        while line := self._process.stdout.readline(_LONGEST_LINE):
-            yield line
+        while line := command.stdout.readline(_LONGEST_LINE):
+            yield line.decode(errors="replace")
 
-    def running_pids(self) -> list[int]:
-        """The command's processes. After `close`, these are the ones that could not be ended."""
-        processes = [process for process in all_processes() if not process.is_zombie]
-        owned = {process.pid for process in processes if self._owns(process)}
-        return sorted(with_descendants(owned, processes))
+    def processes(self) -> list[psutil.Process]:
+        """Right after the block, these are the ones that could not be ended."""
+        found = set(psutil.Process().children(recursive=True))
+        for bystander in self._bystanders:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found -= {bystander, *bystander.children(recursive=True)}
+        return sorted(found, key=lambda process: process.pid)
 
     def reap_orphans(self) -> None:
-        """Call this now and then. Until an orphan is reaped, a script that waits for its PID to vanish waits on."""
-        if self._orphans:
-            self._orphans.reap(self._process.pid)
+        """Call this now and then. Until an orphan is reaped, a script that waits for its PID to vanish waits on.
 
-    def close(self) -> None:
-        if self._process.stdout:
-            # mpirun can't end its ranks while it waits to write.
-            threading.Thread(target=_discard, args=[self._process.stdout], daemon=True).start()
-        self._end()
-        if self._cleaner.is_alive():
-            # If the thread outlived this call, it would take the processes that we start next for orphans.
-            self._cleaner.join(_KILL_SECONDS)
-        self._process.poll()
-        self.reap_orphans()
-
-    def _end_leftovers(self) -> None:
-        self._process.wait()
-        self._end()
+        psutil would read all of /proc each time, which takes CPU time from the job that is being measured.
+        """
+        have_own_waiter = [process.pid for process in self._commands] + [process.pid for process in self._bystanders]
+        with contextlib.suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid in have_own_waiter:
+                    return
+                os.waitpid(ended.si_pid, 0)
 
     def _end(self) -> None:
         try:
-            if self._process.returncode is not None:
-                self._wait_for_all(_LINGER_SECONDS)
-            self._signal_all(signal.SIGTERM)
-            self._wait_for_all(_GRACE_SECONDS)
+            if all(command.returncode is not None for command in self._commands):
+                self._wait(_LINGER_SECONDS)
+            _send(SIGTERM, self.processes())
+            self._wait(_GRACE_SECONDS)
         finally:  # A second interrupt skips the wait.
-            self._kill_all()
+            self._wait(_KILL_SECONDS, kill=True)
 
-    def _kill_all(self) -> None:
-        """One round of SIGKILL would miss a process that was forked during the round."""
-        deadline = time.monotonic() + _KILL_SECONDS
-        while self.running_pids() and time.monotonic() < deadline:
-            self._signal_all(signal.SIGKILL)
-            time.sleep(_POLL_SECONDS)
-
-    def _signal_all(self, number: int) -> None:
-        for pid in self.running_pids():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
-
-    def _wait_for_all(self, seconds: float) -> None:
+    def _wait(self, seconds: float, *, kill: bool = False) -> None:
         deadline = time.monotonic() + seconds
-        while self.running_pids() and time.monotonic() < deadline:
-            self.reap_orphans()
-            time.sleep(_POLL_SECONDS)
+        while (left := self.processes()) and time.monotonic() < deadline:
+            if kill:  # In every round, since a process may have forked during the last one.
+                _send(SIGKILL, left)
+            psutil.wait_procs(left, _POLL_SECONDS)
 
-    def _owns(self, process: Process) -> bool:
-        if self._orphans and self._orphans.includes(process):
-            return True
-        return process.session == self._process.pid or process.environment_holds(self._mark)
+
+def exit_code(command: subprocess.Popen[bytes]) -> int:
+    """Wait for the command, and return its exit code as a shell would show it."""
+    code = command.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, **options)
+    except OSError as error:
+        cause = f"cannot start {command[0]}: {error.strerror}"
+        raise InputError("cannot-start", cause, "check that it is installed, executable and on PATH") from None
+
+
+def _send(number: int, processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):  # It has ended, or is another user's.
+            process.send_signal(number)
 
 
 def _discard(pipe: IO[bytes]) -> None:
@@ -184,25 +174,16 @@ def run_tool(
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
         stop_signals_raise(),
     ):
+        stdout = our_stderr if show_output else output
+        stderr = our_stderr if show_errors else errors
+        process = _start(command, env=environment, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr)
         try:
-            process = subprocess.Popen(
-                command,
-                env=environment,
-                cwd=folder,
-                stdin=stdin,
-                stdout=our_stderr if show_output else output,
-                stderr=our_stderr if show_errors else errors,
-            )
-        except OSError as error:
-            cause = f"cannot start {command[0]}: {error.strerror}"
-            raise InputError("cannot-start", cause, "check that it is installed, executable and on PATH") from None
-        try:
-            exit_code = process.wait(timeout)
+            code = process.wait(timeout)
         finally:
             _end_tool(process)
         output.seek(0)
         errors.seek(0)
-        return ToolResult(exit_code, output.read(), errors.read())
+        return ToolResult(code, output.read(), errors.read())
 
 
 def _end_tool(process: subprocess.Popen[bytes]) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
+import functools
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import BinaryIO
 
 import charset_normalizer
 
@@ -15,24 +15,16 @@ from nemo_numa._common.pasted import clean_paste
 from nemo_numa._rank.errors import InputError
 
 MIB = 1 << 20
-WRONG_FILE = "check that it is the right file"
+_WRONG_FILE = "check that it is the right file"
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-# The module that decompresses a file, by the file's first bytes. Each module is imported on use, since Python can be
-# built without bz2 or lzma.
-_UNPACKERS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
-_OTHER_PACKINGS = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd"}
+# xopen drops the piece in which it meets a cut. Small pieces save all but the last lines of a damaged log.
+_UNPACKED_PIECE = 1024
 
 
-class PackingError(Exception):
+class DamagedPacking(Exception):
     """What is wrong with a file's compression. Each reader adds the file's name, and its own code."""
 
-
-class UnknownPacking(PackingError):
-    remedy = "unpack it, or use gzip, bzip2 or xz"
-
-
-class DamagedPacking(PackingError):
     remedy = "copy it again once it is complete"
 
 
@@ -45,17 +37,19 @@ def unreadable(path: str, error: OSError) -> InputError:
     return InputError("unreadable-file", cause, "check the path and its permissions")
 
 
+def not_text(name: str) -> InputError:
+    return InputError("binary-file", f"{name} is not a text file", f"{_WRONG_FILE}, and unpack it if it is an archive")
+
+
 def read_text(path: str, limit: int) -> str:
     """A whole document as clean text. `limit` counts unpacked bytes."""
     name = display_name(path)
     try:
         data = join_blocks(read_blocks(path), limit)
-    except UnknownPacking as error:
-        raise InputError("binary-file", f"{name}: {error}", error.remedy) from None
     except DamagedPacking as error:
         raise InputError("damaged-gzip", f"{name}: {error}", error.remedy) from None
     if len(data) > limit:
-        raise InputError("file-too-large", f"{name} is larger than the limit of {limit // MIB} MiB", WRONG_FILE)
+        raise InputError("file-too-large", f"{name} is larger than the limit of {limit // MIB} MiB", _WRONG_FILE)
     return decode_text(data, name)
 
 
@@ -64,7 +58,7 @@ def decode_text(data: bytes, name: str) -> str:
     uncoloured = data.replace(b"\x1b", b" ")  # The library takes escape characters for signs of a binary file.
     match = charset_normalizer.from_bytes(uncoloured, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := data.decode(match.encoding)):
-        raise InputError("binary-file", f"{name} is not a text file", WRONG_FILE)
+        raise not_text(name)
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():
         raise InputError("empty-file", f"{name} is empty", "check that the command which wrote it worked")
@@ -83,62 +77,39 @@ def join_blocks(blocks: Iterable[bytes], limit: int) -> bytes:
 
 def read_blocks(path: str) -> Iterator[bytes]:
     """The unpacked content of a file, or of standard input for `-`. Each block but the last has at least 1 MiB."""
+    import xopen  # Imported late, to spare the commands that read no file.
+
     try:
         with _open(path) as file:
-            block = file.read(MIB)
-            if module := unpacker_for(block):
-                yield from _unpack(module, _Rewound(block, file))
-                return
-            while block:
-                yield block
-                block = file.read(MIB)
+            stream = xopen.xopen(file, "rb", threads=0)
+            if stream is file:
+                yield from iter(functools.partial(file.read, MIB), b"")
+            else:
+                yield from _unpacked_blocks(stream)
     except OSError as error:
         raise unreadable(path, error) from None
 
 
-def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+def _open(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
     if path != "-":
-        return open(path, "rb")
+        file = io.FileIO(path)
+        file.name = ""  # Or xopen would go by the suffix, and a browser unpacks job.log.gz without renaming it.
+        return io.BufferedReader(file)
     if sys.stdin is None:
         raise InputError("unreadable-file", "cannot read standard input: it is closed", "pipe a file in, or name one")
     return contextlib.nullcontext(sys.stdin.buffer)
 
 
-def unpacker_for(start: bytes) -> str | None:
-    for magic, packing in _OTHER_PACKINGS.items():
-        if start.startswith(magic):
-            raise UnknownPacking(f"it is packed with {packing}")
-    for magic, module in _UNPACKERS.items():
-        if start.startswith(magic):
-            return module
-    return None
-
-
-def _unpack(module: str, packed: _Rewound) -> Iterator[bytes]:
-    """Yields all the data before any damage, and only then raises, since the start of a log is worth having."""
-    block = b""
+def _unpacked_blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """Yields the data before any damage, and only then raises, since the start of a log is worth having."""
+    block = bytearray()
     try:
-        with importlib.import_module(module).open(packed) as stream:
-            while piece := stream.read1(MIB):  # read() would drop what it has gathered when it meets a cut.
-                block += piece
-                if len(block) >= MIB:
-                    yield block
-                    block = b""
-    except ImportError:
-        raise UnknownPacking(f"this Python has no {module} module to unpack it with") from None
-    except Exception as error:  # Each of the three modules has errors of its own.
-        yield block
+        while piece := stream.read1(_UNPACKED_PIECE):
+            block += piece
+            if len(block) >= MIB:
+                yield bytes(block)
+                block.clear()
+    except Exception as error:  # Each format has errors of its own.
+        yield bytes(block)
         raise DamagedPacking(f"its compressed data is damaged or cut short ({error})") from None
-    yield block
-
-
-class _Rewound:
-    """Reads a file from its start again, after the start has been read. A pipe can't seek back."""
-
-    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
-        self._start = io.BytesIO(start)
-        self._rest = rest
-
-    def read(self, size: int) -> bytes:
-        data = self._start.read(size)
-        return data + self._rest.read(size - len(data))
+    yield bytes(block)

@@ -9,13 +9,14 @@ import re
 from collections.abc import Iterator
 
 from nemo_numa._common import inputs
-from nemo_numa._common.inputs import MIB, WRONG_FILE, DamagedPacking, UnknownPacking
-from nemo_numa._common.pasted import COLOUR_CODE
+from nemo_numa._common.inputs import MIB, DamagedPacking
+from nemo_numa._common.pasted import uncoloured
 from nemo_numa._rank.errors import InputError, Notice
 
 LINE_LIMIT = 16 * MIB
 PROGRAM_START = b"\x7fELF"  # A compiled program, such as a.out. Its start can be too full of NULs to look binary.
 
+_ARCHIVE_STARTS = (b"PK\x03\x04", b"\x1f\x8b")  # zip, and gzip inside gzip. Both may hold plain text.
 _CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0b\x0e-\x1a\x1c-\x1f]")
 _ROTATION_HOLE = re.compile(rb"\A\0{4,}")  # A log that is truncated while in use starts with NULs.
 # Where Docker, journald, Cloud Logging, Loki, Splunk and OpenTelemetry put a line's text.
@@ -39,8 +40,7 @@ class LogStream:
         """
         for block in self._blocks_of_whole_lines():
             lines = _lines_holding(block, words) if words else block.split("\n")
-            for line in filter(None, lines):
-                yield COLOUR_CODE.sub("", line).replace("\xa0", " ")  # Web pages give no-break spaces.
+            yield from map(plain_line, filter(None, lines))
 
     def _blocks_of_whole_lines(self) -> Iterator[str]:
         unfinished = ""
@@ -66,19 +66,20 @@ class LogStream:
         blocks = inputs.read_blocks(self.path)
         try:
             first = next(blocks, b"")
-            # Ranks that write at once cut each other's characters, so a log's encoding is told by its start alone.
+            # Ranks that write at once cut each other's characters, so charset_normalizer would take UTF-8 for Latin-1.
             encoding = json.detect_encoding(_ROTATION_HOLE.sub(b"", first))
             decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             text = decoder.decode(first)
-            is_packed_twice = inputs.unpacker_for(first) is not None
-            if first.startswith(PROGRAM_START) or _is_binary(text[:4096]) or is_packed_twice:
-                raise InputError("binary-file", f"{self.name} is not a text file", WRONG_FILE)
+            if first.startswith((PROGRAM_START, *_ARCHIVE_STARTS)) or _is_binary(text[:4096]):
+                raise inputs.not_text(self.name)
             yield text
             yield from map(decoder.decode, blocks)
-        except UnknownPacking as error:
-            raise InputError("binary-file", f"{self.name}: {error}", error.remedy) from None
         except DamagedPacking as error:
             self.damage = Notice("damaged-gzip", f"{self.name}: {error}, so only its start was read", error.remedy)
+
+
+def plain_line(line: str) -> str:
+    return uncoloured(line).replace("\xa0", " ")  # Web pages give no-break spaces.
 
 
 def messages(line: str) -> list[str]:
@@ -88,7 +89,7 @@ def messages(line: str) -> list[str]:
     with contextlib.suppress(ValueError):
         while '"' in line and (key := _JSON_MESSAGE.search(line, end)):
             text, end = _JSON.raw_decode(line, key.end())
-            inner += COLOUR_CODE.sub("", text).splitlines()
+            inner += uncoloured(text).splitlines()
     return inner if end else [line]
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nemo_numa._common.signals import stop_signals_ignored
+from nemo_numa._common.signals import stop_signals_delayed
 from nemo_numa._rank.errors import InputError
 
 _USUAL_REMEDY = "name a file in a folder that exists and has room"
@@ -41,10 +41,10 @@ def save_files(texts: Mapping[Path, str], remedy: str = _USUAL_REMEDY) -> None:
                 draft = target.with_name(f".nemo-numa-{uuid.uuid4().hex}")
                 drafts[draft] = target
                 _write_draft(draft, target, content)
-        with stop_signals_ignored():
+        with stop_signals_delayed():
             for draft, target in drafts.items():
                 with writing(target, remedy):
-                    draft.replace(target)
+                    os.replace(draft, target)
     finally:
         for draft in drafts:
             with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ def save_files(texts: Mapping[Path, str], remedy: str = _USUAL_REMEDY) -> None:
 
 
 @contextlib.contextmanager
-def writing(place: str | Path, remedy: str) -> Iterator[None]:
+def writing(place: str | Path, remedy: str = _USUAL_REMEDY) -> Iterator[None]:
     """Turn the block's OSError into the error that users see."""
     try:
         yield

@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import psutil
+
 from nemo_numa._common.job_ranks import JobRanks
 from nemo_numa._common.log_stream import LogStream
 from nemo_numa._common.notices import some
@@ -36,11 +38,11 @@ _NEMO_RUN_EXPERIMENT = re.compile(r"Entering Experiment .* with id: ([\w.-]+)")
 _WORDS = (*TAG_WORDS, "ubmitted", " created", "Launched app", "Entering Experiment")
 
 
-def program_names(pids: Iterable[int]) -> set[str]:
+def program_names(processes: Iterable[psutil.Process]) -> set[str]:
     names = set()
-    for pid in pids:
-        with contextlib.suppress(OSError):  # The process has ended.
-            names.add(Path(f"/proc/{pid}/comm").read_text(errors="replace").strip())
+    for process in processes:
+        with contextlib.suppress(psutil.Error):  # The process has ended.
+            names.add(process.name())
     return names
 
 

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from nemo_numa._common.children import Child, started
+from nemo_numa._common.children import ProcessTree, exit_code
+from nemo_numa._common.log_stream import plain_line
 from nemo_numa._common.notices import some
 from nemo_numa._common.outputs import writing
-from nemo_numa._common.pasted import COLOUR_CODE
-from nemo_numa._common.process_tree import adopting_orphans
 from nemo_numa._common.signals import Stopped
 from nemo_numa._compare.metrics import WALL_TIME_LINE, Metric
 from nemo_numa._compare.remote_jobs import job_left_running, program_names
@@ -81,22 +80,19 @@ class Runner:
         environment = {**self._environment, **variables}
         programs: set[str] | None = None  # Those that were running when the run was cut short.
         try:
-            with (
-                writing(unfinished, ANOTHER_FOLDER),
-                open(unfinished, "ab", buffering=0) as output,
-                adopting_orphans() as orphans,
-            ):
-                clock = _RunClock()
-                with started(self._command, environment, output, orphans) as child:
-                    clock.stop_when(child.exit_code)
+            with writing(unfinished, ANOTHER_FOLDER), open(unfinished, "ab", buffering=0) as output:
+                with ProcessTree() as tree:
+                    clock = _RunClock()
+                    job = tree.start(self._command, environment, output)
+                    clock.stop_when(job.wait)
                     try:
-                        reached_limit = self._watch(child, clock, metric, output, f"with {setting}")
+                        reached_limit = self._watch(tree, clock, metric, output, f"with {setting}")
                     finally:
                         if not clock.stops_within(0):
-                            programs = program_names(child.running_pids())
-                self._warn_of_survivors(child)
+                            programs = program_names(tree.processes())
+                self._warn_of_survivors(tree)
                 if not reached_limit:
-                    if code := child.exit_code():
+                    if code := exit_code(job):
                         cause = f"the command exited with {code} with {setting}"
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
                     output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
@@ -123,19 +119,19 @@ class Runner:
             variables |= {"TTY_COMPATIBLE": "1", "COLUMNS": "400"}
         return variables
 
-    def _watch(self, child: Child, clock: _RunClock, metric: Metric, output: IO[bytes], with_setting: str) -> bool:
+    def _watch(self, tree: ProcessTree, clock: _RunClock, metric: Metric, output: IO[bytes], with_setting: str) -> bool:
         """Wait until the command exits or reaches a limit. Returns whether it reached a limit."""
         limits = self._limits
         if not limits.are_set:
             while not clock.stops_within(_POLL_SECONDS):
-                child.reap_orphans()
+                tree.reap_orphans()
             return False
 
         with open(output.name, encoding="utf-8", errors="replace") as log:
             progress = _StepProgress(log, metric)
             while True:
                 has_exited = clock.stops_within(_POLL_SECONDS)
-                child.reap_orphans()
+                tree.reap_orphans()
                 progress.update(clock.seconds)
                 self._watcher.steps_counted(progress.steps)
                 if limits.steps and progress.steps >= limits.steps:
@@ -153,8 +149,8 @@ class Runner:
                     break
         return True
 
-    def _warn_of_survivors(self, child: Child) -> None:
-        if pids := child.running_pids():
+    def _warn_of_survivors(self, tree: ProcessTree) -> None:
+        if pids := [process.pid for process in tree.processes()]:
             cause = f"SIGKILL did not end {counted(len(pids), 'process')} of a run (PID {some(map(str, pids))})"
             self._warn(Notice("run-outlived", cause, "end what is left, since it can slow the later runs"))
 
@@ -220,8 +216,7 @@ class _StepProgress:
         while time.monotonic() < deadline and (block := self._log.read(_BLOCK)):
             *lines, half_line = (self._half_line + block).split("\n")  # A file in text mode turns \r into \n.
             self._half_line = half_line[-_BLOCK:]
-            for line in lines:
-                yield COLOUR_CODE.sub("", line).replace("\xa0", " ")
+            yield from map(plain_line, lines)
 
 
 def _too_few_steps(progress: _StepProgress, seconds: float, with_setting: str, flag: str) -> NumaError:

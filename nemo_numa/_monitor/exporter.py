@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ import prometheus_client
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from nemo_numa._common.outputs import save_text
+from nemo_numa._common.outputs import writing
 from nemo_numa._monitor.agent.loop import Agent
 from nemo_numa._monitor.look import Look
 from nemo_numa._monitor.metrics import metrics_of
@@ -45,7 +46,10 @@ class Exporter(Collector):
 
     def save(self, path: Path) -> None:
         try:
-            save_text(path, self.text())
+            if path.exists() and not path.is_file():  # The writer would put a file in the place of /dev/null.
+                raise InputError("unwritable-file", f"{path} is not a regular file", "give --textfile a .prom file")
+            with writing(path):
+                prometheus_client.write_to_textfile(os.path.realpath(path), self._registry)
         except InputError:
             remove_textfile(path)
             raise

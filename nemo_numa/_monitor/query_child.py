@@ -1,7 +1,8 @@
 """Runs a query in a child process, so that the query can't hang, crash or bloat the monitor.
 
 A call into a hung driver can't be interrupted, and neither can a read of the /proc files of a process that is stuck in
-that driver. A child can be abandoned.
+that driver. A child can be abandoned, but not a `multiprocessing.Process`: Python waits for those at exit,
+so a stuck one would keep the monitor from ending.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -75,10 +75,9 @@ class QueryChild(Generic[Answer]):
             raise NumaError(
                 "look-timeout", "an earlier look at the host is still stuck in the kernel", CHECK_THE_DRIVER
             )
-        handles_signals = threading.current_thread() is threading.main_thread()
         try:
             ours, childs = multiprocessing.Pipe()
-            with childs, stop_signals_delayed() if handles_signals else contextlib.nullcontext():
+            with childs, stop_signals_delayed():  # Python ignores what a handler raises during a fork.
                 self._pid = os.fork()
                 if self._pid == 0:
                     self._serve(childs)

@@ -8,14 +8,13 @@ import re
 from typing import Any
 
 from nemo_numa._common.inputs import MIB
-from nemo_numa._common.pasted import clean_paste
 from nemo_numa._nccl_test.results import BenchmarkResult, Timing, TimingRow
 from nemo_numa._rank.errors import InputError
 
 _LIMIT = 16 * MIB
 # As nccl-tests wrote it, or as jq lays it out. A prefix such as [1,0]<stdout> opens no list.
 _OPENING = re.compile(r'\s*(?:\[\s*$|(?:\[\s*)?\{\s*(?:$|"))')
-_NOT_SPACE = re.compile(r"\S")
+_NEXT_DOCUMENT = re.compile(r'(?:\[\s*)?\{\s*(?:$|")')
 _REMEDY = "give the file as nccl-tests wrote it, or the text log"
 
 
@@ -38,10 +37,10 @@ class JsonResults:
         if self._length > _LIMIT:
             raise InputError("file-too-large", f"{self._name} is over the limit of {_LIMIT // MIB} MiB", _REMEDY)
         # JSON needs no line breaks, and a terminal may have put one in the middle of a word.
-        text = clean_paste("\n".join(self._lines)).replace("\n", "")
+        text = "".join(self._lines)
         results: list[BenchmarkResult] = []
         end = 0
-        while start := _NOT_SPACE.search(text, end):  # `cat` may have joined several files.
+        while start := _NEXT_DOCUMENT.search(text, end):  # `cat` may have joined several files.
             try:
                 value, end = json.JSONDecoder().raw_decode(text, start.start())
             except (ValueError, RecursionError):  # The file is written as the run goes, so a crash leaves it open.

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from nemo_numa._common.children import started
+from nemo_numa._common.children import ProcessTree, exit_code
 from nemo_numa._common.job_ranks import JobRanks, binding_fault
 from nemo_numa._common.log_stream import LogStream, empty_log
 from nemo_numa._common.notices import notices_json
-from nemo_numa._common.pasted import COLOUR_CODE
+from nemo_numa._common.pasted import uncoloured
 from nemo_numa._common.ratios import Ratio, paired_ratio
 from nemo_numa._common.signals import EXIT_INTERRUPTED, Stopped, stop_signals_raise
 from nemo_numa._nccl_test.commands import BenchmarkRun
@@ -150,13 +150,14 @@ def _run_step(
     """`name` is an empty result that holds the step's name, and whether the step is bound."""
     parser = OutputParser(name.benchmark, name.bound, Launch(is_one_run=True, processes=step.processes))
     job = JobRanks()
-    with started(step.command, {**os.environ, **step.variables.by_name}, subprocess.PIPE) as child:
-        for raw in child.lines():
-            line = COLOUR_CODE.sub("", raw.decode(errors="replace")).rstrip("\r\n")
+    with ProcessTree() as tree:
+        mpirun = tree.start(step.command, {**os.environ, **step.variables.by_name}, subprocess.PIPE)
+        for raw in tree.lines(mpirun):
+            line = uncoloured(raw).rstrip("\r\n")
             echo(line)
             parser.feed(line)
             job.read(line)
-        outcome.stopped_with = child.exit_code()
+        outcome.stopped_with = exit_code(mpirun)
     if step.bound and not outcome.stopped_with and (fault := binding_fault(job, True)):
         outcome.findings.append(Notice("not-bound", f"{name.label} {fault}", "see the ranks' warnings in its output"))
         for result in parser.results:

@@ -39,13 +39,8 @@ PASTES = {
     "torchrun under srun": prefixed("3: [default0]:"),
     "mpirun": prefixed("[1,0]<stdout>:"),
     "tput colours": lambda text: "".join(f"\x1b[1m{line}\x1b(B\x1b[m\n" for line in text.splitlines()),
-    "prompt": below("$ kubectl get pod a -o yaml"),
-    "Debian's prompt": lambda text: f"\x1b]0;me@box: ~\a(venv) me@box:~/x$ cat a\n{text}me@box:~/x$ ",
-    "Red Hat's prompt": below("[root@box ~]# cat a"),
-    "zsh's prompt": below("me@box ~ % KUBECONFIG=a kubectl get pod"),
-    "PowerShell's prompt": below("PS C:\\Users\\me> kubectl get pod"),
     "kubectl's warning": below("Warning: v1 Endpoints is deprecated in v1.33+"),
-    "all of them": lambda text: "$ srun -l cat a\nsrun: job 7 queued\n" + prefixed("0: ")(f"Warning: old\n{text}"),
+    "all of them": lambda text: "srun: job 7 queued\n" + prefixed("0: ")(f"Warning: old\n{text}"),
 }
 
 
@@ -62,7 +57,7 @@ def test_a_pasted_document_is_the_same_text(tmp_path, paste):
 
 
 def test_lines_keep_their_numbers():
-    assert clean_paste("$ cat a\nWarning: old\n0: a: 1\n0:\n0: b: 2\n") == "\n\na: 1\n\nb: 2\n"
+    assert clean_paste("srun: queued\nWarning: old\n0: a: 1\n0:\n0: b: 2\n") == "\n\na: 1\n\nb: 2\n"
 
 
 def test_the_mixed_lines_of_two_tasks_are_taken_apart(tmp_path):
@@ -105,6 +100,12 @@ def test_every_reader_unpacks_and_sees_a_cut(tmp_path, compress):
     log = LogStream(path)
     list(log.lines())
     assert log.damage.code == "damaged-gzip"
+
+
+def test_the_content_tells_the_compression_and_the_suffix_does_not(tmp_path):
+    for name, content in {"plain.gz": POD.encode(), "packed.xz": gzip.compress(POD.encode())}.items():
+        (tmp_path / name).write_bytes(content)
+        assert read_text(str(tmp_path / name), MIB) == POD
 
 
 def test_the_limit_counts_unpacked_bytes(tmp_path):

@@ -1,3 +1,4 @@
+import functools
 import gzip
 import json
 import os
@@ -100,19 +101,19 @@ def test_a_failed_run_keeps_the_finished_pairs_and_its_output():
     assert str(log) in result.stderr and "exited with 9" in result.stderr and "took" in log.read_text()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_keeps_the_finished_pairs_and_ends_the_job(stop):
     hang = "if [ $run = 6 ]; then sleep 300 & echo $! > pid.new; mv pid.new pid; wait; fi"
     argv = [sys.executable, "-m", "nemo_numa", "compare", "--json", *TOOK, *job(hang)]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
+    without_nohup = functools.partial(signal.signal, stop, signal.SIG_DFL)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, preexec_fn=without_nohup) as process:
         while not os.path.exists("pid") and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(stop)
         result = json.loads(process.communicate()[0])
     assert (process.returncode, result["interrupted"], len(result["runs"])) == (130, True, 4)
     assert all(os.path.exists(run["log"]) for run in result["runs"])
-    sleeper = ["cat", f"/proc/{Path('pid').read_text().strip()}/cmdline"]
-    assert any(time.sleep(0.05) or not subprocess.run(sleeper, capture_output=True).stdout for _ in range(200))
+    assert not is_running(int(Path("pid").read_text()))
 
 
 def test_what_a_run_leaves_behind_does_not_reach_the_next(monkeypatch):

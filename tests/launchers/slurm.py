@@ -4,12 +4,12 @@ import contextlib
 import getpass
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from nemo_numa._common import children
 from tests.launchers.host import sandbox
 from tests.support.paths import TOOLS, unavailable
 
@@ -52,6 +52,15 @@ alone "$PWD/slurmd" -D -d "$PWD/slurmstepd"
 wait -n
 """
 
+# It ends the daemons with all their jobs. In pytest's own process, the tree would take in other fixtures' processes.
+SUPERVISOR = """
+import os, sys
+from nemo_numa._common.children import ProcessTree
+from nemo_numa._common.signals import stop_signals_raise
+with stop_signals_raise(), ProcessTree() as tree:
+    tree.start(sys.argv[1:], os.environ, sys.stdout).wait()
+"""
+
 
 @contextlib.contextmanager
 def running_slurm(nodes, settings=""):
@@ -67,11 +76,12 @@ def running_slurm(nodes, settings=""):
         env = {"SLURM_CONF": f"{folder}/slurm.conf", "LD_LIBRARY_PATH": str(LIBRARIES)}
         command = [*sandbox(folder, nodes), "--cap-add", "CAP_NET_ADMIN", "--chdir", name, "bash", "-ec", DAEMONS]
         daemons_env = {**env, "PATH": "/usr/sbin:/usr/bin", "HWLOC_SYNTHETIC": f"pack:{nodes} core:{2 // nodes} pu:1"}
-        with (
-            open(folder / "log", "wb") as log,
-            children.started([*command, str(UNPACKED / "sbin")], daemons_env, log),
-        ):
-            yield SimpleNamespace(enter=_once_idle(folder, env), env=env)
+        supervised = [sys.executable, "-c", SUPERVISOR, *command, str(UNPACKED / "sbin")]
+        with open(folder / "log", "wb") as log, subprocess.Popen(supervised, env=daemons_env, stdout=log) as supervisor:
+            try:
+                yield SimpleNamespace(enter=_once_idle(folder, env), env=env)
+            finally:
+                supervisor.terminate()
 
 
 def _configure(folder, nodes, settings):

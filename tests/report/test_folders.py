@@ -65,10 +65,10 @@ def test_a_program_is_skipped_and_a_name_in_capitals_is_read(tmp_path):
 
 
 def test_a_named_log_that_cannot_be_unpacked_is_not_skipped(tmp_path):
-    (tmp_path / "today.log.zst").write_bytes(b"\x28\xb5\x2f\xfd" + bytes(9))
+    (tmp_path / "today.log.zip").write_bytes(b"PK\x03\x04" + bytes(9))
     good = write(tmp_path / "yesterday.log", job_lines())
-    assert_one_clear_line(command("report", good, tmp_path / "today.log.zst"), 2, "packed with zstd")
-    assert "today.log.zst" in command("report", "--json", tmp_path).json["warnings"][0]["message"]
+    assert_one_clear_line(command("report", good, tmp_path / "today.log.zip"), 2, "unpack it")
+    assert "today.log.zip" in command("report", "--json", tmp_path).json["warnings"][0]["message"]
 
 
 def test_a_link_to_a_log_is_no_second_job(tmp_path):

@@ -12,7 +12,7 @@ from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.names import NAMESPACE, OWNER_LABEL, SERVICE_ACCOUNT, Object
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.manifests import POD_SECURITY_LABEL
-from nemo_numa._common.signals import stop_signals_ignored, stop_signals_raise
+from nemo_numa._common.signals import stop_signals_delayed, stop_signals_raise
 from nemo_numa._rank.errors import InputError
 
 _OWNER = "verify"
@@ -50,7 +50,7 @@ def workspace(cluster: ClusterApi, name: str, timeout: int) -> Iterator[None]:
             yield
         finally:
             if not refused:
-                with stop_signals_ignored():
+                with stop_signals_delayed():
                     _delete(cluster, name)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nemo_numa._common.signals import stop_signals_ignored
+from nemo_numa._common.signals import stop_signals_delayed
 from nemo_numa._monitor.agent.binder import Binder, RoundReport
 from nemo_numa._monitor.agent.driver_poller import DriverPoller
 from nemo_numa._monitor.agent.inspection import Scope
@@ -38,7 +38,7 @@ class Agent:
 
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
-        with stop_signals_ignored():  # A second Ctrl-C must not leave half of the bindings in place.
+        with stop_signals_delayed():  # A second Ctrl-C must not leave half of the bindings in place.
             self._thread.join()
 
     def report(self) -> RoundReport:
