@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gzip
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import charset_normalizer
 
@@ -18,8 +19,6 @@ MIB = 1 << 20
 _WRONG_FILE = "check that it is the right file"
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-# xopen drops the piece in which it meets a cut. Small pieces save all but the last lines of a damaged log.
-_UNPACKED_PIECE = 1024
 
 
 class DamagedPacking(Exception):
@@ -84,6 +83,8 @@ def read_blocks(path: str) -> Iterator[bytes]:
             stream = xopen.xopen(file, "rb", threads=0)
             if stream is file:
                 yield from iter(functools.partial(file.read, MIB), b"")
+            elif isinstance(stream, gzip.GzipFile):  # xopen's own reader of gzip loses the last lines before a cut.
+                yield from _unpacked_blocks(gzip.GzipFile(fileobj=file))
             else:
                 yield from _unpacked_blocks(stream)
     except OSError as error:
@@ -100,16 +101,16 @@ def _open(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
     return contextlib.nullcontext(sys.stdin.buffer)
 
 
-def _unpacked_blocks(stream: BinaryIO) -> Iterator[bytes]:
+def _unpacked_blocks(stream: Any) -> Iterator[bytes]:
     """Yields the data before any damage, and only then raises, since the start of a log is worth having."""
-    block = bytearray()
+    block = b""
     try:
-        while piece := stream.read1(_UNPACKED_PIECE):
+        while piece := stream.read1(MIB):  # read() would drop what it has gathered when it meets a cut.
             block += piece
             if len(block) >= MIB:
-                yield bytes(block)
-                block.clear()
+                yield block
+                block = b""
     except Exception as error:  # Each format has errors of its own.
-        yield bytes(block)
+        yield block
         raise DamagedPacking(f"its compressed data is damaged or cut short ({error})") from None
-    yield bytes(block)
+    yield block

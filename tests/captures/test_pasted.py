@@ -44,10 +44,20 @@ PASTES = {
 }
 
 
-@pytest.mark.parametrize("paste", PASTES)
+# Each topology reader finds its own start and end, so a topology may also stand between prompts.
+TOPOLOGY_PASTES = PASTES | {
+    "prompt": below("$ cat a"),
+    "Debian's prompt": lambda text: f"\x1b]0;me@box: ~\a(venv) me@box:~/x$ cat a\n{text}me@box:~/x$ ",
+    "Red Hat's prompt": below("[root@box ~]# cat a"),
+    "PowerShell's prompt": below("PS C:\\Users\\me> type a"),
+    "prompt above srun": lambda text: "$ srun -l cat a\n" + prefixed("0: ")(text),
+}
+
+
+@pytest.mark.parametrize("paste", TOPOLOGY_PASTES)
 @pytest.mark.parametrize("sample", [CAPTURE, HWLOC, NCCL, SMI], ids=lambda sample: sample.name)
 def test_a_pasted_topology_is_the_same_machine(tmp_path, sample, paste):
-    path = saved(tmp_path, PASTES[paste](sample.read_text()))
+    path = saved(tmp_path, TOPOLOGY_PASTES[paste](sample.read_text()))
     assert read_topology(str(path)) == read_topology(str(sample))
 
 

@@ -42,12 +42,9 @@ SAVED = {
     "flow style": yaml.safe_dump(listing(*OBJECTS), default_flow_style=True),
     "repeated objects": yaml.safe_dump_all(OBJECTS * 2),
     "other kinds": yaml.safe_dump_all([*OBJECTS, pod(container())]),
-    "markdown": f"```yaml\n{AS_YAML}```\n",
     "bom": AS_YAML.encode("utf-8-sig"),
     "utf-16 crlf": AS_YAML.replace("\n", "\r\n").encode("utf-16"),
     "colours": AS_YAML.replace("kind", "\x1b[33mkind\x1b[0m"),
-    "yaml between prompts": f"{PROMPT}{AS_YAML}me@login-1:~$ ",
-    "json between prompts": f"$ kubectl get nodes -o json\n{json.dumps(OBJECTS, indent=4)}\n$ ",
     "yaml under warnings": WARNING * 2 + AS_YAML,
     "json under a warning": WARNING + json.dumps(listing(*OBJECTS)),
     "gzip": gzip.compress(AS_YAML.encode()),
@@ -56,6 +53,11 @@ SAVED = {
     "nulls": AS_YAML.replace("spec: {}", "spec: {taints: null, unschedulable: ~}"),
     "bare numbers": AS_YAML.replace("'", ""),
 }
+
+
+@pytest.mark.parametrize("text", [PROMPT + AS_YAML, f"```yaml\n{AS_YAML}```\n", json.dumps(OBJECTS) + "\n$ "])
+def test_a_prompt_or_a_fence_is_refused_with_its_line(tmp_path, text):
+    assert_one_clear_line(fit_files(tmp_path, nodes_text=text), 2, "the nodes", "line")
 
 
 @pytest.mark.parametrize("form", SAVED)

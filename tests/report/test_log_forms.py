@@ -2,11 +2,13 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import random
 
 import pytest
+from xopen import xopen
 
 from nemo_numa._common.inputs import MIB
 from nemo_numa._common.log_stream import LINE_LIMIT
@@ -20,6 +22,13 @@ TEXT = "\n".join(LINES) + "\n"
 
 def each(form):
     return "".join(f"{form(line)}\n" for line in LINES).encode()
+
+
+def zstd_of(text):
+    packed = io.BytesIO()
+    with xopen(packed, "wb", format="zst", threads=0) as stream:
+        stream.write(text.encode())
+    return packed.getvalue()
 
 
 FORMS = {
@@ -48,6 +57,7 @@ FORMS = {
     "gzip": gzip.compress(b"step\n" * MIB + TEXT.encode()),
     "bzip2": bz2.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
+    "zstd": zstd_of(TEXT),
     "colour ended by tput": each(lambda line: line.replace(" numa=", "\x1b(B\x1b[m numa=")),
     "a character cut in two": "█".encode() * 99 + b"\xe2\x96\x81\x81\n" + TEXT.encode(),
     "gzip of utf-16": gzip.compress(TEXT.encode("utf-16")),
