@@ -14,9 +14,8 @@ def main() -> None:
     from nemo_numa._common.signals import on_stop_signal
 
     with on_stop_signal(os._exit):  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
-        from nemo_numa._cli import app, streams
+        from nemo_numa._cli import app
 
-        streams.guard()
         program = app.load(sys.argv[1:])
     app.execute(program, sys.argv[1:])
 

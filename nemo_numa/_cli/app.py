@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.streams import OutputLost
+from nemo_numa._cli.streams import OutputLost, guard_streams
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.version import VERSION
 
@@ -80,6 +80,7 @@ def load(arguments: Sequence[str]) -> typer.Typer:
 
 
 def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
+    guard_streams()
     try:
         app(list(arguments), prog_name="nemo-numa")
     except NumaError as error:

@@ -37,10 +37,12 @@ class _Outlet(io.FileIO):
             return len(data)
 
 
-def guard() -> None:
+def guard_streams() -> None:
     """From now on, a result that can't be written raises OutputLost. Progress that can't be shown is dropped."""
-    sys.stdout = _guarded(sys.stdout, holds_result=True)
-    sys.stderr = _guarded(sys.stderr, holds_result=False)
+    if sys.stdout is sys.__stdout__:  # A stream that our caller has redirected is left alone.
+        sys.stdout = _guarded(sys.stdout, holds_result=True)
+    if sys.stderr is sys.__stderr__:
+        sys.stderr = _guarded(sys.stderr, holds_result=False)
 
 
 def _guarded(stream: TextIO | None, *, holds_result: bool) -> TextIO:

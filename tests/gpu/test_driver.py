@@ -26,7 +26,9 @@ def require_modules(*names):
 
 
 def result_of(*words):
-    require_modules("charset_normalizer", "defusedxml", "pydantic", "pynvml", "rich", "typer", "yaml")
+    require_modules(
+        "charset_normalizer", "click", "defusedxml", "psutil", "pydantic", "pynvml", "rich", "typer", "yaml"
+    )
     # The driver lists processes by their PIDs, so audit must stay in the PID namespace of the program that it judges.
     command = [sys.executable, "-m", "nemo_numa", *map(str, words), "--json"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=500)

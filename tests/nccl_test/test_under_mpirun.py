@@ -1,5 +1,6 @@
 """The real Open MPI, with a stand-in benchmark."""
 
+import functools
 import json
 import os
 import signal
@@ -154,12 +155,15 @@ def test_report_understands_how_mpirun_words_a_kill(monkeypatch):
 
 
 @both_releases
-def test_an_interrupt_ends_the_ranks(monkeypatch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt_ends_the_ranks(monkeypatch, stop):
     monkeypatch.setenv("NCCL_STANDIN", "hang")
-    with subprocess.Popen([sys.executable, "-m", "nemo_numa", *FLAGS], stdout=subprocess.PIPE) as process:
+    argv = [sys.executable, "-m", "nemo_numa", *FLAGS]
+    without_nohup = functools.partial(signal.signal, stop, signal.SIG_DFL)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, preexec_fn=without_nohup) as process:
         while process.poll() is None and not (os.path.exists("notes") and len(notes()) == 2):
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(stop)
         assert b"(code=interrupted)" in process.communicate()[0]
     assert process.returncode == 130
     for note in notes():
