@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import xml.etree.ElementTree as ElementTree
+from importlib.util import find_spec
 
 import pytest
 
@@ -30,12 +31,12 @@ RUN_TRUE = [sys.executable, "-m", "nemo_numa.run", "true"]
 
 @pytest.fixture
 def query(execute):
-    def query(env):
+    def query(env, timeout=100):
         imports = "import os, sys; from nemo_numa._rank.gpus.nvml import query_gpus"
         gpus = "[(gpu.location.address, gpu.model, gpu.ids) for gpu in query_gpus(int(sys.argv[1]))]"
         traces = "'libnvidia' in open('/proc/self/maps').read(), open('/proc/thread-self/children').read()"
-        timeout = "3" if env.get("FAKE_NVML") == "hang" else "100"
-        command = [sys.executable, "-c", f"{imports}; print(({gpus}, {traces}))", timeout]
+        timeout = 3 if env.get("FAKE_NVML") == "hang" else timeout
+        command = [sys.executable, "-c", f"{imports}; print(({gpus}, {traces}))", str(timeout)]
         result = execute(command, {"FAKE_GPUS": fake_gpus(ADDRESSES), **env})
         assert result.returncode == 0, result.stderr
         found, *left_behind = ast.literal_eval(result.stdout)
@@ -48,6 +49,12 @@ def query(execute):
 @pytest.mark.parametrize("nvml", [None, "fail", "hang", "crash"])
 def test_pynvml_and_nvidia_smi_agree_and_leave_nothing_in_the_process(query, standins, nvml):
     assert query({"FAKE_NVML": nvml, "PATH": standins.smi if nvml else "/nowhere"}) == LISTED
+
+
+def test_slow_start_of_the_child_does_not_count_against_the_driver(query, tmp_path):
+    slow = f"import time; time.sleep(3); exec(open({find_spec('pynvml').origin!r}).read())"
+    (tmp_path / "pynvml.py").write_text(slow)
+    assert query({"PYTHONPATH": str(tmp_path), "PATH": "/nowhere"}, timeout=3) == LISTED
 
 
 def test_nvidia_smi_that_warns_of_its_inforom_still_counts(query, standins):

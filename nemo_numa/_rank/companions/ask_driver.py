@@ -17,9 +17,15 @@ def main(parent: str, source: str, *arguments: str) -> None:
         if source == "pynvml":
             print(json.dumps(_list_gpus()))
         else:
+            _say_ready()
             os.execvp(source, [source, *arguments])
     except Exception as error:
         sys.exit(str(error))
+
+
+def _say_ready() -> None:
+    """The rank's timeout starts with this empty line."""
+    print(flush=True)
 
 
 def _list_gpus() -> list[dict[str, object]]:
@@ -54,6 +60,7 @@ def _list_gpus() -> list[dict[str, object]]:
             "partitioned": instances is not None,
         }
 
+    _say_ready()
     pynvml.nvmlInit()
     gpus = []
     for index in range(pynvml.nvmlDeviceGetCount()):

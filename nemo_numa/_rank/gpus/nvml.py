@@ -6,6 +6,7 @@ import contextlib
 import copy
 import json
 import os
+import selectors
 import subprocess
 
 from ..errors import NumaError, raise_if_from_program
@@ -93,12 +94,21 @@ def _output_of(timeout: float, *question: str) -> list[str]:
     # Not subprocess.run, which waits without limit for a child that is stuck in the driver.
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace")
     try:
+        _wait_until_ready(child)
         output, errors = child.communicate(timeout=timeout)
     finally:
         _end(child)
     if child.returncode not in (0, _CORRUPT_INFOROM):
         raise OSError(f"exit code {child.returncode}: {' '.join((errors + output).split())[:200]}")
     return [line for line in output.splitlines() if line.strip() and not line.startswith("WARNING")]
+
+
+def _wait_until_ready(child: subprocess.Popen[str]) -> None:
+    """The child prints an empty line before it calls the driver. A slow start on a busy host is no driver's fault."""
+    with selectors.DefaultSelector() as selector:
+        for pipe in filter(None, (child.stdout, child.stderr)):
+            selector.register(pipe, selectors.EVENT_READ)
+        selector.select()
 
 
 def _end(child: subprocess.Popen[str]) -> None:
