@@ -28,7 +28,7 @@ BAD_FILES = {
     "blank": (lambda: b" \r\n\n", "is empty"),
     "binary": (lambda: b"\x7fELF" + bytes(range(256)), "not a text file"),
     "prose": (lambda: "available: 2 nodes (0-1)\n", "no topology format"),
-    "zip": (lambda: b"PK\x03\x04" + bytes(99), "unpack it"),
+    "zip": (lambda: b"PK\x03\x04" + bytes(99), "not a text file"),
     "a plan": (lambda: '{"schema": 1, "ranks": []}', "no capture"),
     "nvidia-smi -q -x": (lambda: "<nvidia_smi_log><gpu/></nvidia_smi_log>", "lacks the NUMA nodes"),
     "two documents": (lambda: NCCL.read_text() * 2, "XML is damaged"),
