@@ -31,8 +31,7 @@ def wait_until(condition):
 def pin_and_select(gpu, has_selected):
     import torch
 
-    first_cpu = gpu // 2 * 4
-    os.sched_setaffinity(0, range(first_cpu, first_cpu + 4))
+    os.sched_setaffinity(0, [gpu // 2])
     torch.cuda.set_device(gpu)
     has_selected.set()
     time.sleep(999)

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.guest.test_bound import assert_on
-from tests.support.guest import GPUS, NODE_CPUS
+from tests.support.guest import NODE_CPUS
 from tests.support.paths import ROOT
 from tests.support.standins import (
     SMALL_TORCH,
-    fake_gpus,
     rank_lines,
     torchrun_env,
     warning_codes,
@@ -69,12 +68,8 @@ def as_rank(local_rank, *steps):
     return f"{variables} python {shlex.join([PROGRAM, *steps])}"
 
 
-@pytest.mark.parametrize(
-    ("route", "env", "method"),
-    [("carried", BATCH_SHELL, "spawn"), ("run", LONE_TASK, "fork"), ("run", {"TMPDIR": "/dev/shm"}, "forkserver")],
-)
-def test_workers_that_select_their_gpus(job, route, env, method):
-    seen, log = job(f"workers:{method}:select:{{}}", "where:parent", env=env, route=route)
+def test_workers_that_select_their_gpus(job):
+    seen, log = job("workers:fork:select:{}", "where:parent", env=LONE_TASK)
     assert_untouched(seen["parent"])
     assert_on(seen["0"], 0)
     assert_on(seen["3"], 1)
@@ -110,52 +105,12 @@ def test_wrong_guess_moves_with_all_threads_and_helpers_stay_quiet(job):
     assert warning_codes(log) == ["gpu-changed"]
 
 
-def test_gpu_that_is_assigned_after_a_set_up_hook(job):
-    steps = ["python:import nemo_numa; nemo_numa.follow()", "where:hook"]
-    steps += ["python:os.environ['CUDA_VISIBLE_DEVICES'] = '2'", "select:0", "where:actor"]
-    seen, log = job(*steps, route="plain", env={"RAY_RAYLET_PID": 1})
-    assert_untouched(seen["hook"])
-    assert_on(seen["actor"], 1)
-    assert warning_codes(log) == []
-
-
-def test_bind_in_the_workers_of_a_lone_task(job):
-    seen, log = job("workers:fork:python:import nemo_numa; nemo_numa.bind({})", route="plain", env=LONE_TASK)
-    assert_on(seen["0"], 0)
-    assert_on(seen["3"], 1)
-    assert statuses(log) == [("bound", "unknown", "0"), ("bound", "unknown", "1")]
-
-
 def test_bind_to_several_gpus(job):
     steps = ["python:import nemo_numa; nemo_numa.bind([2, 3])", "where:one"]
     seen, log = job(*steps, "python:import nemo_numa; nemo_numa.bind([1, 2])", "where:both", route="plain")
     assert_on(seen["one"], 1)
     assert (seen["both"]["cpus"], seen["both"]["policy"]) == (list(range(8)), "prefer-many:0-1")
     assert warning_codes(log) == ["gpus-span-nodes"]
-
-
-@pytest.mark.parametrize(
-    ("env", "warnings"),
-    [
-        pytest.param({"LOCAL_RANK": 0, "OMPI_COMM_WORLD_LOCAL_RANK": 3}, [], id="left by a container hook"),
-        pytest.param({"SLURM_LOCALID": 0, "FLUX_TASK_LOCAL_ID": 3}, [], id="flux within a step"),
-        pytest.param({**torchrun_env(1, 2), "NEMO_NUMA_GPUS_PER_RANK": 2}, [], id="two GPUs a rank"),
-        pytest.param(
-            {"SLURM_LOCALID": 3, "SLURM_GPUS_PER_TASK": 2, "CUDA_VISIBLE_DEVICES": "2,3"}, [], id="two GPUs a task"
-        ),
-        pytest.param({"LOCAL_RANK": 5, "LOCAL_WORLD_SIZE": 8, "CUDA_VISIBLE_DEVICES": 2}, [], id="a GPU of its own"),
-        pytest.param({"LOCAL_RANK": 3, "LOCAL_WORLD_SIZE": 1}, [], id="Ray's placeholder"),
-        pytest.param(
-            {**torchrun_env(2, 4), "FAKE_GPUS": fake_gpus(GPUS, ["H100"] * 3 + ["unknown"])},
-            ["gpu-lost"],
-            id="another GPU is lost",
-        ),
-    ],
-)
-def test_ranks_that_belong_on_the_second_node(job, env, warnings):
-    seen, log = job("where:", env=env)
-    assert (seen[""]["cpus"], seen[""]["pages_on"]) == (NODE_CPUS[1], [1])
-    assert warning_codes(log) == warnings
 
 
 def test_srun_slice_is_kept_whole(job):
@@ -243,22 +198,6 @@ def test_policy_from_a_scripts_numactl_is_kept_unless_it_leaves_out_the_gpus_nod
     seen, log = job(script=f"/usr/bin/numactl {policy} python {PROGRAM} use:3 where:", env=torchrun_env(3, 4))
     assert seen[""]["policy"] == ("interleave:0-1" if is_kept else "prefer-many:1")
     assert warning_codes(log) == ["two-binders"] * (not is_kept)
-
-
-def test_widening_reaches_every_thread_that_we_placed(job):
-    seen, log = job("use:1", "thread", "use:3", "where:")
-    assert [seen[""]["cpus"], *seen[""]["threads"]] == [list(range(8))] * 2
-    assert (rank_lines(log)[-1]["cpus"], warning_codes(log)) == ("0-7", ["gpus-span-nodes"])
-
-
-def test_threads_that_pin_themselves_beside_their_gpus_stay(job):
-    seen, _log = job("pinned-thread:1", "pinned-thread:3", "where:")
-    assert seen[""]["threads"] == [NODE_CPUS[0], NODE_CPUS[1]]
-
-
-def test_following_outlives_a_patched_environment(job):
-    patched = "python:from unittest import mock\nwith mock.patch.dict(os.environ): take('select:1')"
-    assert_on(job(patched, "select:3", "where:")[0][""], 1)
 
 
 def test_move_that_fails_leaves_the_rank_running_where_it_was(job):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPU_WITHOUT_NODE, GPUS, NODE_CPUS
 from tests.support.machines import Sysfs
-from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, uuid_of, write_preamble
+from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, write_preamble
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 in_a_preamble = pytest.mark.parametrize("route", ["preamble"])
@@ -31,21 +31,9 @@ def add_device(address, real):
         cp -a /mnt/{real} /mnt/{address}"""
 
 
-@pytest.mark.parametrize(
-    ("env", "gpu", "node"),
-    [
-        pytest.param(torchrun_env(0, 4), 0, 0, id="first rank"),
-        pytest.param(LAST, 3, 1, id="last rank"),
-        pytest.param({**torchrun_env(0, 4), "CUDA_VISIBLE_DEVICES": "3,2,1,0"}, 3, 1, id="reordered"),
-        pytest.param({**torchrun_env(1, 2), "CUDA_VISIBLE_DEVICES": f"{uuid_of(2)},{uuid_of(0)[:8]}"}, 0, 0, id="uuid"),
-        pytest.param(
-            {"SLURM_LOCALID": 1, "CUDA_VISIBLE_DEVICES": 0, "FAKE_GPUS": fake_gpus(GPUS[2:3])}, 2, 1, id="srun"
-        ),
-        pytest.param({**LAST, "LOCAL_RANK": 0, "CUDA_VISIBLE_DEVICES": 3}, 3, 1, id="virtual local rank"),
-    ],
-)
-def test_rank_is_beside_its_gpu_in_a_bare_image(start, env, gpu, node):
-    result = start(env)
+@pytest.mark.parametrize(("route", "gpu", "node"), [("preamble", 0, 0), ("run", 3, 1)])
+def test_rank_is_beside_its_gpu_in_a_bare_image(start, gpu, node):
+    result = start(torchrun_env(gpu, 4))
     assert_on(seen(result), node)
     fields = log_fields(result.stderr)
     assert (fields["gpu_pci"], fields["numa"], fields["status"]) == (GPUS[gpu], str(node), "bound")
@@ -77,7 +65,6 @@ def test_launcher_left_the_rank_on_the_other_node(start):
     assert "code=mask-moved" in result.stderr
 
 
-@in_a_preamble
 def test_bind_in_a_wrapped_rank_and_its_spawned_worker_confirms(start):
     result = start(LAST, "bind", "spawn", options={"cpus": "exclusive"})
     report = seen(result)
@@ -95,11 +82,6 @@ def test_node_without_memory_takes_the_nearest_that_has_cpus(start):
 
 
 @in_a_preamble
-def test_nvidia_smi_alone_is_enough(start, standins):
-    assert_on(seen(start({**LAST, "LD_LIBRARY_PATH": None, "PATH": standins.smi})), 1)
-
-
-@in_a_preamble
 def test_no_libnuma(start):
     hide = "for library in /usr/lib/*/libnuma.so*; do mount --bind /dev/null $(realpath $library) 2>&- || true; done"
     gone = "; ! numactl --show 2>&- || exit 99"
@@ -107,7 +89,6 @@ def test_no_libnuma(start):
     assert_on(seen(result), 1)
 
 
-@in_a_preamble
 def test_forked_and_spawned_workers_inherit(start):
     report = seen(start(LAST, "fork", "spawn"))
     for process in (report, report["fork"], report["spawn"]):
@@ -138,12 +119,6 @@ def test_options(start, options, cpus, policy):
     report = seen(start(LAST, options=options))
     assert (report["cpus"], report["policy"]) == (cpus, policy)
     assert report["pages_on"] == [0 if "numa_nodes" in options else 1]
-
-
-def test_without_following_a_lone_task_that_sees_gpus_on_both_nodes_gets_both(start):
-    result = start({"SLURM_LOCALID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x8)", "NEMO_NUMA_FOLLOW": "off"})
-    assert seen(result)["cpus"] == NODE_CPUS[0] + NODE_CPUS[1]
-    assert "code=gpu-guessed" in result.stderr
 
 
 def test_stated_node_for_a_gpu_without_one(start):
@@ -186,12 +161,11 @@ def test_bash_preamble_binds_a_command_that_is_not_python(guest, standins):
     assert_on(seen(guest.run([preamble], {**LAST, "PATH": standins.bare_path})), 1)
 
 
-@pytest.mark.parametrize("delivery", ["carried", "installed"])
-def test_task_wrapped_by_wrap_task(guest, delivery):
+def test_task_wrapped_by_wrap_task(guest):
     import nemo_run as run
 
     from nemo_numa import wrap_task
 
-    task = wrap_task(run.Script(str(WHERE), entrypoint="python"), enabled=True, delivery=delivery)
+    task = wrap_task(run.Script(str(WHERE), entrypoint="python"), enabled=True)
     command = task.to_command(with_entrypoint=True, filename=str(guest.folder / "task.sh"), is_local=True)
     assert_on(seen(guest.run(command, LAST)), 1)

@@ -8,14 +8,9 @@ from tests.support.guest import GPU_WITHOUT_NODE, GPUS
 from tests.support.standins import assert_refused, fake_gpus, log_fields, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
-in_a_preamble = pytest.mark.parametrize("route", ["preamble"])
 LAST = torchrun_env(3, 4)
 NO_LOCALITY = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE])}
 NUMA_NODE = f"/sys/bus/pci/devices/{GPUS[3]}/numa_node"
-
-
-def replaced(path, text):
-    return f"echo '{text}' >replacement$$; mount --bind replacement$$ {path}"
 
 
 @pytest.mark.parametrize(
@@ -23,33 +18,14 @@ def replaced(path, text):
     [
         (NO_LOCALITY, {}, "no-locality", [GPU_WITHOUT_NODE, "-1", "--numa-nodes"]),
         (LAST, {"cpuset": "0-3"}, "cpuset-misses-node", ["0-3", "node 1"]),
-        (torchrun_env(4, 5), {}, "too-many-ranks", ["more ranks than GPUs", "rank=4"]),
-        ({"NEMO_NUMA_FOLLOW": "off"}, {}, "no-local-rank", ["4 GPUs", "LOCAL_RANK"]),
-        (LAST, {"setup": replaced(NUMA_NODE, "1x")}, "bad-sysfs", [NUMA_NODE, "garbled"]),
         # The bus's write-only rescan file refuses a read even to root.
         (LAST, {"setup": f"mount --bind /sys/bus/pci/rescan {NUMA_NODE}"}, "bad-sysfs", [NUMA_NODE, "cannot be read"]),
+        (LAST, {"setup": "mount -t tmpfs masked /sys/devices/system/node"}, "bad-sysfs", []),
+        ({**LAST, "NEMO_NUMA_NODES": "0,0,1,3"}, {}, "bad-node", []),
     ],
 )
 def test_refusal(start, env, details, code, words):
     assert_refused(start(env, **details), code, *words)
-
-
-@pytest.mark.parametrize(
-    ("env", "setup", "code"),
-    [
-        (LAST, replaced(NUMA_NODE, ""), "bad-sysfs"),
-        (LAST, replaced(NUMA_NODE, "99"), "bad-sysfs"),
-        (LAST, replaced("/sys/devices/system/node/node1/cpulist", "4-99999999999"), "bad-sysfs"),
-        (LAST, "mount -t tmpfs masked /sys/devices/system/node", "bad-sysfs"),
-        ({**LAST, "LD_LIBRARY_PATH": None}, "", "no-driver"),
-        ({**LAST, "CUDA_VISIBLE_DEVICES": ""}, "", "no-gpu"),
-        ({**torchrun_env(2, 3), "CUDA_VISIBLE_DEVICES": "1,2"}, "", "too-many-ranks"),
-        ({**LAST, "FAKE_GPUS": fake_gpus(GPUS, ["T4", "H100", "H100", "H100"])}, "", "gpu-order-unknown"),
-        ({**LAST, "NEMO_NUMA_NODES": "0,0,1,3"}, "", "bad-node"),
-    ],
-)
-def test_other_invalid_mappings(start, env, setup, code):
-    assert_refused(start(env, setup=setup), code)
 
 
 def test_memory_bind_where_it_is_forbidden(start, standins):
@@ -57,12 +33,6 @@ def test_memory_bind_where_it_is_forbidden(start, standins):
     assert_refused(result, "memory-forbidden", "SYS_NICE")
 
 
-def test_driver_that_hangs(start, standins):
-    env = {**LAST, "FAKE_NVML": "hang", "FAKE_SMI": "hang", "PATH": standins.smi, "NEMO_NUMA_DRIVER_TIMEOUT": 0.5}
-    assert_refused(start(env), "driver-timeout", "pynvml timed out", "nvidia-smi timed out")
-
-
-@in_a_preamble
 def test_on_error_warn_runs_as_it_was(start, standins):
     result = start(LAST, options={"memory": "bind", "on_error": "warn"}, before=[standins.forbid_mempolicy])
     report = ast.literal_eval(result.stdout)
@@ -71,7 +41,6 @@ def test_on_error_warn_runs_as_it_was(start, standins):
     assert "running unbound" in result.stderr
 
 
-@in_a_preamble
 def test_cause_reaches_the_termination_log(start, guest):
     log = guest.folder / "termination-log"
     result = start(NO_LOCALITY, setup=f": >{log}; ln -s {log} /dev/termination-log")

@@ -48,7 +48,8 @@ def functions():
     modules = [module for name, module in sys.modules.items() if name.partition(".")[0] in ("torch", "jax")]
     modules = [module for module in modules if type(module) is types.ModuleType]
     classes = [each for module in modules for each in vars(module).values() if issubclass(type(each), type)]
-    return {(id(owner), name): each for owner in modules + classes for name, each in vars(owner).items() if callable(each)}
+    members = {(id(owner), name): each for owner in modules + classes for name, each in vars(owner).items()}
+    return {key: each for key, each in members.items() if callable(each)}
 
 before = functions()
 nemo_numa.follow()
