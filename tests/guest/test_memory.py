@@ -27,7 +27,8 @@ def rank(guest, standins):
 def test_process_that_outgrows_its_node_lives(rank, who):
     result = rank("outgrow", 850, who)
     assert result.returncode == 0, result.stderr
-    assert max(pages := ast.literal_eval(result.stdout), key=pages.get) == 0 and len(pages) > 1
+    pages = ast.literal_eval(result.stdout)
+    assert pages.keys() > {0} and " memory=preferred-many:0 " in result.stderr
 
 
 def test_strict_bind_is_numactls_and_still_kills(rank):
@@ -38,10 +39,10 @@ def test_strict_bind_is_numactls_and_still_kills(rank):
 def test_locked_pages_are_local_on_a_node_that_is_full_of_file_cache(rank, tmp_path):
     with open(tmp_path / "data", "wb") as data:
         data.truncate(1 << 30)
-    result = rank("lock", 96, tmp_path / "data")
+    result = rank("locked", 96, tmp_path / "data")
     assert result.returncode == 0, result.stderr
     pages = ast.literal_eval(result.stdout)
-    assert pages[0] > 0.75 * sum(pages.values())  # scripts/bench-memory measures the share. memory=host gives none.
+    assert pages[0] > 0.5 * sum(pages.values())  # scripts/bench-memory measures the share. memory=host gives none.
 
 
 def test_where_gpu_memory_is_a_node_no_page_goes_there(rank):

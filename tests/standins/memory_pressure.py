@@ -1,7 +1,7 @@
 """A program for the guest that presses on node 0. It prints how many pages of its block are on each node.
 
-`outgrow MIB rank|loader` fills more than the node has. `lock MIB FILE` fills the node with that file's cache, and
-then locks a block, as a GPU driver does for pinned memory.
+`outgrow MIB rank|loader` fills more than the node has. `locked|huge MIB FILE` fills the node with that file's cache,
+and then takes a block: of small locked pages, like a GPU's pinned memory, or of transparent huge pages.
 """
 
 import ctypes
@@ -10,11 +10,13 @@ import os
 import sys
 
 MIB = 1 << 20
-POPULATE_AND_LOCK = mmap.MAP_POPULATE | 0x2000  # MAP_LOCKED
+# The guest's kernel gives a shared mapping small pages, and a private one huge pages. 0x2000 is MAP_LOCKED.
+LOCKED = mmap.MAP_SHARED | mmap.MAP_POPULATE | 0x2000
+ORDINARY = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
 
 
 def block_of(mib, flags):
-    block = mmap.mmap(-1, mib * MIB, flags=mmap.MAP_PRIVATE | flags)
+    block = mmap.mmap(-1, mib * MIB, flags=flags)
     block.madvise(mmap.MADV_DONTDUMP)  # Keeps the block apart from its neighbours in numa_maps.
     address = ctypes.addressof(ctypes.c_char.from_buffer(block))
     with open("/proc/self/numa_maps") as maps:
@@ -37,10 +39,10 @@ def fill_node_0_with_file_cache(path):
     os.system(f"/usr/bin/numactl --preferred=0 /usr/bin/head -c {free_mib_on_node_0() + 40}M {path} >/dev/null")
 
 
-if sys.argv[1] == "lock":
+if sys.argv[1] in ("locked", "huge"):
     fill_node_0_with_file_cache(sys.argv[3])
-    print(block_of(int(sys.argv[2]), POPULATE_AND_LOCK))
+    print(block_of(int(sys.argv[2]), LOCKED if sys.argv[1] == "locked" else ORDINARY))
 elif sys.argv[3] == "rank" or os.fork() == 0:
-    print(block_of(int(sys.argv[2]), mmap.MAP_POPULATE))
+    print(block_of(int(sys.argv[2]), ORDINARY))
 else:
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
