@@ -1,5 +1,6 @@
 """`python -m nemo_numa`, the same as `nemo-numa`."""
 
+import os
 import sys
 
 
@@ -10,9 +11,9 @@ def main() -> None:
         run.main(sys.argv[2:])
         return
 
-    from nemo_numa._common.signals import ctrl_c_exits_at_once
+    from nemo_numa._common.signals import on_stop_signal
 
-    with ctrl_c_exits_at_once():  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
+    with on_stop_signal(os._exit):  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
         from nemo_numa._cli import app
 
         program = app.load(sys.argv[1:])
