@@ -23,7 +23,10 @@ def documented_error_codes():
 
 
 def test_the_reference_has_every_error_code():
-    sources = [*(ROOT / "nemo_numa" / "_cluster").rglob("*.py"), *(ROOT / "nemo_numa" / "_cli").glob("cluster*.py")]
+    sources = [
+        *(ROOT / "nemo_numa" / "_cluster").rglob("*.py"),
+        *(ROOT / "nemo_numa" / "_cli" / "cluster").glob("*.py"),
+    ]
     codes = {code for path in sources for code in re.findall(r'(?:Error|cls)\(\s*"([a-z-]+)",', path.read_text())}
     codes |= {"unwritable-file", "invalid-object"}  # Raised by the shared file writer and validator.
     assert documented_error_codes() == codes

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from nemo_numa._cli import cluster_options
+from nemo_numa._cli.cluster import options
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, NRT
 from nemo_numa._cluster.setup import manifests
@@ -223,7 +223,7 @@ def test_uninstall_deletes_nobodys_volcano_jobs_or_queues(plane, monkeypatch):
     for name in ("default", "root"):
         plane.api.create(queue.new(name, labels={}))
     with monkeypatch.context() as patch:  # The job is submitted while uninstall waits for its answer.
-        patch.setattr(cluster_options, "confirm", lambda *_: plane.api.create(job.new("llama", "default", labels={})))
+        patch.setattr(options, "confirm", lambda *_: plane.api.create(job.new("llama", "default", labels={})))
         assert "would delete Job default/llama." in refusal()
     plane.api.create(queue.new("team", labels={}))
     assert "Job default/llama, Queue team" in refusal("--yes")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_options import progress
+from nemo_numa._cli.cluster.options import progress
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster import images as sources
 from nemo_numa._cluster.images import EXPORTER, VOLCANO, Builder

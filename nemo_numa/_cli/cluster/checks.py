@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli import cluster_options
-from nemo_numa._cli.cluster_options import FoundScheduler, Yes, with_target
+from nemo_numa._cli.cluster import options
+from nemo_numa._cli.cluster.options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.connection import ClusterTarget, connect
@@ -71,11 +71,11 @@ class _Terminal:
         _show(finding, stderr=self.as_json)
 
     def progress(self, text: str) -> None:
-        cluster_options.progress(text)
+        options.progress(text)
 
     def confirm(self, action: str) -> None:
-        cluster_options.announce(self.cluster, [action])
-        cluster_options.confirm(self.cluster, self.yes)
+        options.announce(self.cluster, [action])
+        options.confirm(self.cluster, self.yes)
 
 
 @with_target
@@ -108,9 +108,7 @@ def verify(
     """
     cluster = connect(target)
     if cleanup:
-        cluster_options.carry_out(
-            plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done."
-        )
+        options.carry_out(plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done.")
         return
     request = run.VerifyRequest(scheduler, node, image, runtime_class, out, timeout)
     result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_options import progress, warn
+from nemo_numa._cli.cluster.options import progress, warn
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster.lab import node
 from nemo_numa._cluster.lab.machines import GPU_TYPES, PRICE_BASIS, T4

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster_claim import claim
-from nemo_numa._cli.cluster_options import FoundScheduler, warn, with_target
+from nemo_numa._cli.cluster.options import FoundScheduler, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.connection import ClusterTarget
@@ -21,11 +20,6 @@ from nemo_numa._rank.errors import EXIT_FINDING, counted
 
 _ROWS = 50
 _STYLES = {Verdict.FITS: "green", Verdict.UNCHECKED: "yellow", Verdict.WAITS: "cyan"}
-
-
-def register(group: typer.Typer) -> None:
-    group.command()(fit)
-    group.command()(claim)
 
 
 def _show(report: FitReport, every_node: bool) -> None:

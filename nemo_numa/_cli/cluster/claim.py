@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nemo_numa._captures.reader import read_topology
-from nemo_numa._cli.cluster_options import progress, warn, with_target
+from nemo_numa._cli.cluster.options import progress, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json
 from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.dra.template import TemplateOptions, write_template

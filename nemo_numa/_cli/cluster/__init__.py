@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from nemo_numa._cli import cluster_checks, cluster_fit, cluster_images, cluster_lab, cluster_setup
+from nemo_numa._cli.cluster import checks, claim, fit, images, lab, setup
 
 _HELP = """Get NUMA-aligned pods from Kubernetes.
 
@@ -17,14 +17,15 @@ Example:
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=_HELP)
     for command in (
-        cluster_setup.render,
-        cluster_setup.install,
-        cluster_setup.uninstall,
-        cluster_checks.doctor,
-        cluster_checks.verify,
-        cluster_images.images,
+        setup.render,
+        setup.install,
+        setup.uninstall,
+        checks.doctor,
+        checks.verify,
+        images.images,
+        fit.fit,
+        claim.claim,
     ):
         group.command()(command)
-    cluster_fit.register(group)
-    group.add_typer(cluster_lab.group(), name="lab")
+    group.add_typer(lab.group(), name="lab")
     app.add_typer(group, name="cluster")
