@@ -156,9 +156,7 @@ def _tag(checkout: Path) -> str:
 
 def plan_builds(volcano: Path, exporter: Path, registry: str) -> dict[str, Build]:
     def image(name: str, tag: str) -> Image:
-        parsed = Image.parse(f"{registry}/{name}:{tag}", "--registry")
-        assert parsed
-        return parsed
+        return Image.parse(f"{registry}/{name}:{tag}", "--registry")
 
     # The exporter comes first, because it is the quickest to build and the likeliest to fail.
     builds = {"exporter": Build(image("numatopo", _tag(exporter)), exporter, _EXPORTER_RECIPE)}

@@ -55,9 +55,7 @@ class Image:
     tag: str
 
     @classmethod
-    def parse(cls, text: str | None, flag: str) -> Image | None:
-        if not text:
-            return None
+    def parse(cls, text: str, flag: str) -> Image:
         registry, repository, tag = _matched(_IMAGE, text, flag, "[REGISTRY/]NAME:TAG").groups()
         return cls(registry or "docker.io", repository, tag)
 
@@ -77,6 +75,10 @@ class InstallSettings:
     exporter_image: Image | None = None
     volcano_gpus: bool = False
     kubelet_config: str | None = None  # The kubelet's file on the GPU nodes, if the exporter is to read that.
+    # The charts and the version that the user named in place of upstream's.
+    nfd_chart: str | None = None
+    scheduler_chart: str | None = None
+    chart_version: str | None = None
 
     def __post_init__(self) -> None:
         if self.kubelet_config:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,6 @@ import typer
 from nemo_numa._cli.cluster import options
 from nemo_numa._cli.cluster.options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
-from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
 from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
@@ -32,7 +32,7 @@ def _show(finding: ClusterCheck, *, stderr: bool = False) -> None:
 
 def _finish(findings: list[ClusterCheck], ok: bool, as_json: bool, **facts: object) -> None:
     if as_json:
-        print_json({**facts, "ok": ok, "checks": [finding.to_json() for finding in findings]})
+        print_json({**facts, "ok": ok, "checks": [asdict(finding) for finding in findings]})
     raise typer.Exit(0 if ok else EXIT_FINDING)
 
 
@@ -57,25 +57,6 @@ def doctor(
         for finding in findings:
             _show(finding)
     _finish(findings, not any_failed(findings), as_json, context=cluster.context, scheduler=scheduler.value)
-
-
-@dataclass(frozen=True)
-class _Terminal:
-    """Shows a run of `verify` to the user. With --json the findings go to standard error."""
-
-    cluster: ClusterApi
-    yes: bool
-    as_json: bool
-
-    def report(self, finding: ClusterCheck) -> None:
-        _show(finding, stderr=self.as_json)
-
-    def progress(self, text: str) -> None:
-        options.progress(text)
-
-    def confirm(self, action: str) -> None:
-        options.announce(self.cluster, [action])
-        options.confirm(self.cluster, self.yes)
 
 
 @with_target
@@ -110,8 +91,13 @@ def verify(
     if cleanup:
         options.carry_out(plan_cleanup(cluster), cluster, yes=yes, dry_run=False, as_json=as_json, closing="Done.")
         return
+
+    def confirm(action: str) -> None:
+        options.announce(cluster, [action])
+        options.confirm(yes)
+
     request = run.VerifyRequest(scheduler, node, image, runtime_class, out, timeout)
-    result = run.verify(cluster, target, request, _Terminal(cluster, yes, as_json))
+    result = run.verify(cluster, target, request, partial(_show, stderr=as_json), options.progress, confirm)
     if not as_json:
         say(f"Result: {result.verdict}. Evidence: {result.folder / 'summary.md'}")
     facts = {"scheduler": result.scheduler.value, "node": result.node, "evidence": str(result.folder)}

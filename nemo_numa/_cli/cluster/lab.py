@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shlex
 from collections.abc import Sequence
 from datetime import timedelta
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.cluster.options import progress, warn
+from nemo_numa._cli.cluster.options import Yes, confirm, progress, warn
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster.lab import node
 from nemo_numa._cluster.lab.machines import GPU_TYPES, PRICE_BASIS, T4
@@ -36,7 +35,6 @@ _DEFAULT_NAME = "nemo-numa-lab"
 _SHORTEST_HOURS, _LONGEST_HOURS = 0.5, 168
 _Text = str | None
 _Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The name of the lab and of its VM.")]
-_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
 
 
 def group() -> typer.Typer:
@@ -64,7 +62,7 @@ def create(
     policy: Annotated[
         Policy | None, typer.Option(help="The kubelet's topology policy. Default: single-numa-node.")
     ] = None,
-    yes: _Yes = False,
+    yes: Yes = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make the VM and its cluster, or resume making them (experimental). This costs money.
@@ -99,7 +97,7 @@ def status(name: _Name = _DEFAULT_NAME, as_json: JsonFlag = False) -> None:
     _show(lab, find_vm(lab), [], as_json)
 
 
-def delete(name: _Name = _DEFAULT_NAME, yes: _Yes = False, as_json: JsonFlag = False) -> None:
+def delete(name: _Name = _DEFAULT_NAME, yes: Yes = False, as_json: JsonFlag = False) -> None:
     """Delete the VM, the ssh key and the kubeconfig that create made, and nothing else (experimental).
 
     \b
@@ -109,7 +107,7 @@ def delete(name: _Name = _DEFAULT_NAME, yes: _Yes = False, as_json: JsonFlag = F
     lab = require_lab(name)
     has_vm = find_vm(lab) is not None
     if has_vm:
-        _confirm(f"Delete the VM {name} in {lab.project}, {lab.zone}, with all that is on it?", yes)
+        confirm(yes, f"Delete the VM {name} in {lab.project}, {lab.zone}, with all that is on it?")
         progress("... deleting the VM")
     deleted = delete_lab(lab, vm_confirmed=has_vm)
     if as_json:
@@ -142,14 +140,7 @@ def _confirm_cost(lab: Lab, yes: bool) -> None:
     say(f"  Estimated cost: {cost} ({PRICE_BASIS}).", stderr=True)
     if lab.gpu_type == T4.name:
         say("  N1 machines are reported to hide their GPUs' NUMA nodes, so this may not show alignment.", stderr=True)
-    _confirm("Go ahead?", yes)
-
-
-def _confirm(question: str, yes: bool) -> None:
-    with contextlib.suppress(typer.Abort):
-        if yes or typer.confirm(question, err=True):
-            return
-    raise InputError("not-confirmed", "nothing was changed", "answer y, or add --yes")
+    confirm(yes)
 
 
 def _title(lab: Lab) -> str:

@@ -23,7 +23,7 @@ _RequestTimeout = Annotated[
     int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The time limit for each API request.")
 ]
 FoundScheduler = Annotated[Scheduler | None, typer.Option(help="Default: the scheduler that has topology objects.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before changing the cluster.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
 
 
 def _target(
@@ -50,16 +50,16 @@ def announce(cluster: ClusterApi, actions: Iterable[str]) -> None:
         say(f"  {action}", stderr=True)
 
 
-def confirm(cluster: ClusterApi, yes: bool) -> None:
+def confirm(yes: bool, question: str = "Go ahead?") -> None:
     """Raise `not-confirmed` unless the user answers yes, or gave --yes."""
     if yes:
         return
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"{question} [y/N]: ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.buffer.readline(100) if sys.stdin else b""
     if not (answer.endswith(b"\n") and sys.stdin.isatty()):  # No terminal has echoed the end of the line.
         print(file=sys.stderr)
     if answer.strip().lower() not in (b"y", b"yes"):
-        raise InputError("not-confirmed", f"nothing was changed in context {cluster.context}", "answer y, or add --yes")
+        raise InputError("not-confirmed", "nothing was changed", "answer y, or add --yes")
 
 
 def carry_out(changes: Changes, cluster: ClusterApi, *, yes: bool, dry_run: bool, as_json: bool, closing: str) -> None:
@@ -69,7 +69,7 @@ def carry_out(changes: Changes, cluster: ClusterApi, *, yes: bool, dry_run: bool
     warn(changes.warnings)
     made = bool(changes.steps) and not dry_run
     if made:
-        confirm(cluster, yes)
+        confirm(yes)
         already_shown = len(changes.warnings)
         changes.make(lambda description: progress(f"... {description}"))
         warn(changes.warnings[already_shown:])

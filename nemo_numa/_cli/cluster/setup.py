@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,6 @@ from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.gpus import AMD, NVIDIA
 from nemo_numa._cluster.helm import program as helm
-from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.names import DEFAULT_SCHEDULER, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import Image, InstallSettings, parse_namespace, parse_selector, parse_toleration
@@ -65,10 +63,10 @@ _Timeout = Annotated[
     int, typer.Option(min=1, max=86400, metavar="SECONDS", help="The time limit for each Helm command.")
 ]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
-_Values = Callable[[Scheduler], tuple[InstallSettings, ChartChoice]]  # What to install, for the chosen scheduler.
 
 
-def _values(
+def _settings(
+    scheduler: _Scheduler = DEFAULT_SCHEDULER,
     namespace: _Namespace = None,
     policy: _Policy = Policy.SINGLE_NUMA_NODE,
     gpu_node_selector: _GpuNodes = None,
@@ -81,37 +79,34 @@ def _values(
     nfd_chart: _NfdChart = None,
     scheduler_chart: _SchedulerChart = None,
     chart_version: _ChartVersion = None,
-) -> _Values:
-    """The flags that `render` and `install` share. Some defaults depend on --scheduler, so this returns a function."""
-
-    def values_for(scheduler: Scheduler) -> tuple[InstallSettings, ChartChoice]:
-        settings = InstallSettings(
-            scheduler,
-            parse_namespace(namespace or PROFILES[scheduler].default_namespace),
-            policy,
-            parse_selector(gpu_node_selector or [], "--gpu-node-selector"),
-            parse_selector(infra_node_selector or [], "--infra-node-selector"),
-            tuple(map(parse_toleration, infra_toleration or [])),
-            Image.parse(scheduler_image, "--scheduler-image"),
-            Image.parse(exporter_image, "--exporter-image"),
-            volcano_gpus,
-            kubelet_config,
-        )
-        return settings, ChartChoice(nfd_chart, scheduler_chart, chart_version)
-
-    return values_for
+) -> InstallSettings:
+    """The flags that `render` and `install` share."""
+    return InstallSettings(
+        scheduler,
+        parse_namespace(namespace or PROFILES[scheduler].default_namespace),
+        policy,
+        parse_selector(gpu_node_selector or [], "--gpu-node-selector"),
+        parse_selector(infra_node_selector or [], "--infra-node-selector"),
+        tuple(map(parse_toleration, infra_toleration or [])),
+        Image.parse(scheduler_image, "--scheduler-image") if scheduler_image else None,
+        Image.parse(exporter_image, "--exporter-image") if exporter_image else None,
+        volcano_gpus,
+        kubelet_config,
+        nfd_chart,
+        scheduler_chart,
+        chart_version,
+    )
 
 
-_with_values = flag_group("values", _values)
+_with_settings = flag_group("settings", _settings)
 
 
-@_with_values
+@_with_settings
 def render(
     folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path("numa-cluster"),
-    scheduler: _Scheduler = DEFAULT_SCHEDULER,
     kubernetes_version: Annotated[_Text, typer.Option(metavar="1.N", help="Decides the scheduler's version.")] = None,
     *,
-    values: _Values,
+    settings: InstallSettings,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -121,8 +116,7 @@ def render(
     Example:
       nemo-numa cluster render numa-cluster --kubernetes-version 1.33
     """
-    settings, choice = values(scheduler)
-    rendering = render_files(settings, choice, kubernetes_version)
+    rendering = render_files(settings, kubernetes_version)
     paths = list(map(str, write_files(rendering, folder, overwrite=force)))
     if as_json:
         print_json({"files": paths, "commands": rendering.commands, **warnings_as_causes(rendering.warnings)})
@@ -136,9 +130,8 @@ def render(
 
 
 @with_target
-@_with_values
+@_with_settings
 def install(
-    scheduler: _Scheduler = DEFAULT_SCHEDULER,
     runtime: Annotated[
         _Texts, typer.Option(metavar="[NAMESPACE/]NAME", help="Clone this training runtime for use_numa_scheduler.")
     ] = None,
@@ -146,7 +139,7 @@ def install(
         bool, typer.Option("--runtime-only", help="Clone the runtimes and do nothing else.")
     ] = False,
     *,
-    values: _Values,
+    settings: InstallSettings,
     timeout: _Timeout = helm.DEFAULT_TIMEOUT,
     dry_run: _DryRun = False,
     yes: Yes = False,
@@ -159,13 +152,12 @@ def install(
     Example:
       nemo-numa cluster install --runtime torch-distributed
     """
-    settings, choice = values(scheduler)
     if runtime_only and not runtime:
         raise InputError("invalid-option", "--runtime-only names no runtime", "add --runtime NAME")
     cluster = connect(target)
     changes = Changes()
     if not runtime_only:
-        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings, choice)
+        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings)
     add_runtimes(changes, cluster, settings, runtime or [])
     closing = "Done. Once the pods have started, check with: nemo-numa cluster doctor"
     carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)

@@ -7,6 +7,7 @@ them in `gpuDetail`. The plugin ignores memory, init containers and the kubelet'
 from __future__ import annotations
 
 from nemo_numa._cluster.admission.alignment import Rejection, Zones, fewest_zones, sets_with_room, take
+from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE, Amounts
@@ -102,7 +103,7 @@ def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:
     return placed if isinstance(placed, Rejection) else None
 
 
-def scores(workload: Workload, candidates: list[ClusterNode]) -> dict[str, int]:
+def scores(workload: Workload, candidates: list[ClusterNode], _strategy: Strategy) -> dict[str, int]:
     """Fewer zones score higher. If the pod takes one zone on node A and two on node B, A scores 50 and B scores 0."""
     if not (workload.guaranteed and _annotated(workload)):
         return {node.name: 0 for node in candidates}

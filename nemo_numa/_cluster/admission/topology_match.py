@@ -120,7 +120,7 @@ def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> i
     return min(scores, default=0)
 
 
-def score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
+def _score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
     """The node's score, from 0 to 100. A pod that is not Guaranteed scores 100 everywhere."""
     if not workload.guaranteed:
         return _MAX_SCORE
@@ -131,3 +131,7 @@ def score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
         return _lowest_zone_score(_pod_requests(workload), topology.zones, strategy)
     scores = [_lowest_zone_score(container.requests, topology.zones, strategy) for container in workload.containers]
     return sum(scores) // len(scores)
+
+
+def scores(workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
+    return {node.name: _score(workload, node, strategy) for node in candidates}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import Enum
 
 from nemo_numa._cluster.model.nodes import ClusterNode
-from nemo_numa._cluster.names import Object
 from nemo_numa._common.notices import some_names
 
 
@@ -25,15 +24,6 @@ class ClusterCheck:
     detail: str
     remedy: str | None = None
     nodes: tuple[str, ...] = ()  # All the nodes that the finding concerns. `detail` names only a few.
-
-    def to_json(self) -> Object:
-        return {
-            "check": self.check,
-            "status": self.status.value,
-            "detail": self.detail,
-            "remedy": self.remedy,
-            "nodes": self.nodes,
-        }
 
 
 def about_nodes(check: str, status: CheckStatus, nodes: list[ClusterNode], problem: str, remedy: str) -> ClusterCheck:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.names import Object
+from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import InputError
 
 
@@ -37,24 +38,16 @@ class Release:
         return [*arguments, "--namespace", namespace, "--skip-crds", "--values", values_file]
 
 
-@dataclass(frozen=True)
-class ChartChoice:
-    """The charts and the version that the user named in place of upstream's. None means upstream's."""
-
-    nfd: str | None = None
-    scheduler: str | None = None
-    scheduler_version: str | None = None
-
-    def scheduler_chart(self, upstream: Chart, default_version: Callable[[], str]) -> Chart:
-        """`default_version` may raise, so it is called only when a version is needed and the user named none."""
-        version = (self.scheduler_version or "").removeprefix("v")
-        if version and not (version[0].isdigit() and version.isprintable() and " " not in version):
-            raise InputError("invalid-option", f"--chart-version {version!r} is not valid", "write it as 0.34.7")
-        if not self.scheduler:
-            return replace(upstream, version=version or default_version())
-        if self.scheduler.startswith("oci://"):
-            return Chart(self.scheduler, version or default_version())
-        return custom_chart(self.scheduler, "", "--scheduler-chart")
+def scheduler_chart(settings: InstallSettings, upstream: Chart, default_version: Callable[[], str]) -> Chart:
+    """`default_version` may raise, so it is called only when a version is needed and the user named none."""
+    version = (settings.chart_version or "").removeprefix("v")
+    if version and not (version[0].isdigit() and version.isprintable() and " " not in version):
+        raise InputError("invalid-option", f"--chart-version {version!r} is not valid", "write it as 0.34.7")
+    if not settings.scheduler_chart:
+        return replace(upstream, version=version or default_version())
+    if settings.scheduler_chart.startswith("oci://"):
+        return Chart(settings.scheduler_chart, version or default_version())
+    return custom_chart(settings.scheduler_chart, "", "--scheduler-chart")
 
 
 def custom_chart(location: str, version: str, flag: str) -> Chart:

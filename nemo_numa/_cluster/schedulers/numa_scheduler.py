@@ -8,11 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nemo_numa._cluster.admission import topology_match
-from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release, custom_chart
-from nemo_numa._cluster.model.nodes import ClusterNode
-from nemo_numa._cluster.model.workload import Workload
+from nemo_numa._cluster.helm.charts import Chart, Release, custom_chart, scheduler_chart
 from nemo_numa._cluster.names import Object, Policy, Scheduler, minor_of
 from nemo_numa._cluster.schedulers.profile import ANY_TAINT, Profile
 from nemo_numa._cluster.settings import InstallSettings
@@ -47,13 +44,14 @@ class NumaScheduler(Profile):
     filtering_policies = (Policy.SINGLE_NUMA_NODE,)
     why_no_gpus = "the zones list no GPUs (restart the topology updater)"
 
-    def releases(
-        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
-    ) -> list[Release]:
-        chart = choice.scheduler_chart(_CHART, lambda: _version_for(kubernetes_version))
+    rejection = staticmethod(topology_match.rejection)
+    scores = staticmethod(topology_match.scores)
+
+    def releases(self, settings: InstallSettings, kubernetes_version: str, *, create_crd: bool = True) -> list[Release]:
+        chart = scheduler_chart(settings, _CHART, lambda: _version_for(kubernetes_version))
         nfd_chart = _NFD_CHART
-        if choice.nfd:
-            nfd_chart = custom_chart(choice.nfd, _NFD_CHART.version, "--nfd-chart")
+        if settings.nfd_chart:
+            nfd_chart = custom_chart(settings.nfd_chart, _NFD_CHART.version, "--nfd-chart")
         return [  # The scheduler can't start before NFD's CRD is there.
             Release(_NFD_RELEASE, nfd_chart, _nfd_values(settings, create_crd)),
             Release(_NAME, chart, _scheduler_values(settings)),
@@ -73,12 +71,6 @@ class NumaScheduler(Profile):
         if _must_read_file(kubelet_minor):
             return f"before kubelet 1.33 the updater reads --kubelet-config, which is {_KUBEADM_CONFIG} by default"
         return None
-
-    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
-        return topology_match.rejection(workload, node)
-
-    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
-        return {node.name: topology_match.score(workload, node, strategy) for node in candidates}
 
 
 def _must_read_file(kubelet_minor: int | None) -> bool:

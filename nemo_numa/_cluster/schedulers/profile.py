@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.helm.charts import ChartChoice, Release
+from nemo_numa._cluster.helm.charts import Release
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Policy
@@ -18,14 +18,6 @@ from nemo_numa._rank.errors import Notice
 ANY_TAINT = [{"operator": "Exists"}]
 
 
-@dataclass(frozen=True)
-class ExporterParts:
-    """The objects that the topology exporter needs and that no chart provides."""
-
-    manifests: list[Object] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-
-
 class Profile(ABC):
     title: str  # The scheduler's name in a sentence.
     plugin: str  # The name of its NUMA plugin.
@@ -34,6 +26,7 @@ class Profile(ABC):
     default_namespace: str
     release_names: tuple[str, ...]
     exporter_release: str | None = None  # The Helm release that holds the exporter, if a chart has one.
+    default_exporter_warning: Notice | None = None  # What is amiss unless the user names the exporter's image.
     follows_kubernetes_version = False  # Whether the scheduler's minor version must match the cluster's.
     kubelet_scope: str  # The topologyManagerScope under which the kubelet and the scheduler agree.
     runtime_suffix: str  # What a cloned training runtime's name ends in.
@@ -53,18 +46,21 @@ class Profile(ABC):
     cpus_only: tuple[str, str] | None = None  # A problem and its remedy, if the released scheduler aligns no GPUs.
     gpu_exporter_remedy: str | None = None  # Set if a known exporter misreports GPUs.
 
+    # The model of the plugin: why it keeps a pod off a node, and its score for each node that passed, by name.
+    rejection: Callable[[Workload, ClusterNode], Rejection | None]
+    scores: Callable[[Workload, list[ClusterNode], Strategy], dict[str, int]]
+
     @abstractmethod
-    def releases(
-        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
-    ) -> list[Release]:
+    def releases(self, settings: InstallSettings, kubernetes_version: str, *, create_crd: bool = True) -> list[Release]:
         """The Helm releases, in the order in which they must be installed."""
 
     def for_kubelets(self, settings: InstallSettings, versions: list[str]) -> InstallSettings:
         """The settings under which the exporter works with kubelets of these versions."""
         return settings
 
-    def exporter_parts(self, settings: InstallSettings) -> ExporterParts:
-        return ExporterParts()
+    def exporter_manifests(self, settings: InstallSettings) -> list[Object]:
+        """The objects that the topology exporter needs and that no chart provides."""
+        return []
 
     def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
         """A hint for the user, if a kubelet of this version is known to keep the exporter from publishing."""
@@ -73,11 +69,3 @@ class Profile(ABC):
     def pod_annotations(self, policy: Policy) -> dict[str, str]:
         """What a pod must carry to be aligned on nodes with this policy."""
         return {}
-
-    @abstractmethod
-    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
-        """Why the plugin keeps the pod off the node, if it does."""
-
-    @abstractmethod
-    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
-        """The plugin's score for each node that passed the plugin, by the node's name."""

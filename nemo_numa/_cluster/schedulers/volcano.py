@@ -6,13 +6,9 @@ import posixpath
 
 from nemo_numa._cluster import names
 from nemo_numa._cluster.admission import numa_aware
-from nemo_numa._cluster.admission.alignment import Rejection
-from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.helm.charts import Chart, ChartChoice, Release
-from nemo_numa._cluster.model.nodes import ClusterNode
-from nemo_numa._cluster.model.workload import Workload
+from nemo_numa._cluster.helm.charts import Chart, Release, scheduler_chart
 from nemo_numa._cluster.names import Object, Policy, Scheduler
-from nemo_numa._cluster.schedulers.profile import ANY_TAINT, ExporterParts, Profile
+from nemo_numa._cluster.schedulers.profile import ANY_TAINT, Profile
 from nemo_numa._cluster.settings import Image, InstallSettings
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._rank.errors import InputError, Notice
@@ -36,6 +32,7 @@ class Volcano(Profile):
 
     default_namespace = "volcano-system"
     release_names = (_NAME,)
+    default_exporter_warning = _NOT_PINNED
     kubelet_scope = "container"  # Volcano checks container by container, whatever the kubelet does.
     runtime_suffix = "-numa-volcano"
     built_in_objects = ("Queue default", "Queue root")
@@ -57,19 +54,20 @@ class Volcano(Profile):
         "build a corrected exporter with nemo-numa cluster images --exporter PATH, or use numa-scheduler"
     )
 
-    def releases(
-        self, settings: InstallSettings, choice: ChartChoice, kubernetes_version: str, *, create_crd: bool = True
-    ) -> list[Release]:
-        chart = choice.scheduler_chart(_CHART, lambda: _CHART.version)
-        if choice.nfd or settings.kubelet_config:
+    rejection = staticmethod(numa_aware.rejection)
+    scores = staticmethod(numa_aware.scores)
+
+    def releases(self, settings: InstallSettings, kubernetes_version: str, *, create_crd: bool = True) -> list[Release]:
+        chart = scheduler_chart(settings, _CHART, lambda: _CHART.version)
+        if settings.nfd_chart or settings.kubelet_config:
             raise InputError("invalid-option", "Volcano does not use NFD", "leave out --nfd-chart and --kubelet-config")
-        if settings.volcano_gpus and not choice.scheduler:
+        if settings.volcano_gpus and not settings.scheduler_chart:
             cause = "the released chart's CRD drops gpuDetail, so --volcano-gpus would align no GPU"
             remedy = "give --scheduler-chart the chart in the checkout that the images were built from"
             raise InputError("crd-drops-gpus", cause, remedy)
         return [Release(_NAME, chart, _values(settings))]
 
-    def exporter_parts(self, settings: InstallSettings) -> ExporterParts:
+    def exporter_manifests(self, settings: InstallSettings) -> list[Object]:
         labels = Scheduler.VOLCANO.labels
         rule = {
             "apiGroups": [names.NUMATOPOLOGY.group],
@@ -83,22 +81,15 @@ class Volcano(Profile):
             "selector": {"matchLabels": pod_labels},
             "template": {"metadata": {"labels": pod_labels}, "spec": _exporter_pod(settings)},
         }
-        manifests = [
+        return [
             names.SERVICE_ACCOUNT.new(_EXPORTER, settings.namespace, labels=labels),
             names.CLUSTER_ROLE.new(_EXPORTER, labels=labels, rules=[rule]),
             names.CLUSTER_ROLE_BINDING.new(_EXPORTER, labels=labels, roleRef=role, subjects=[account]),
             names.DAEMON_SET.new(_EXPORTER, settings.namespace, labels=labels, spec=daemons),
         ]
-        return ExporterParts(manifests, [] if settings.exporter_image else [_NOT_PINNED])
 
     def pod_annotations(self, policy: Policy) -> dict[str, str]:
         return {names.VOLCANO_POLICY_ANNOTATION: policy.value}
-
-    def rejection(self, workload: Workload, node: ClusterNode) -> Rejection | None:
-        return numa_aware.rejection(workload, node)
-
-    def scores(self, workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
-        return numa_aware.scores(workload, candidates)
 
 
 def _values(settings: InstallSettings) -> Object:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 from nemo_numa._cluster.api import ClusterApi
-from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.model.nodes import ClusterNode, gpu_vendor, read_nodes
 from nemo_numa._cluster.names import (
@@ -90,9 +89,7 @@ def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: Insta
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 
-def add_components(
-    changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings, choice: ChartChoice
-) -> None:
+def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings) -> None:
     """Plan the namespace, the Helm releases and the exporter's own objects."""
     scheduler = settings.scheduler
     profile = PROFILES[scheduler]
@@ -119,17 +116,18 @@ def add_components(
     crd = cluster.get(CRD, scheduler.topology_kind.crd)
     # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
     create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
-    for release in profile.releases(settings, choice, version, create_crd=create_crd):
+    for release in profile.releases(settings, version, create_crd=create_crd):
         if runs_our_exporter or release.name != profile.exporter_release:
             verb = "upgrade" if release.name in installed else "install"
             action = partial(helm.install, release, settings.namespace, scheduler.selector)
             changes.add(f"{verb} Helm release {settings.namespace}/{release.name} from {release.chart}", action)
-    exporter = profile.exporter_parts(settings)
+    exporter = profile.exporter_manifests(settings)
     if not foreign_exporter:
-        for manifest in exporter.manifests:
+        for manifest in exporter:
             _add_manifest(changes, cluster, manifest, scheduler)
-        changes.warnings += exporter.warnings
-    _revoke_other_grants(changes, cluster, scheduler, exporter.manifests)
+        if profile.default_exporter_warning and not settings.exporter_image:
+            changes.warnings.append(profile.default_exporter_warning)
+    _revoke_other_grants(changes, cluster, scheduler, exporter)
 
 
 def _revoke_other_grants(changes: Changes, cluster: ClusterApi, scheduler: Scheduler, wanted: list[Object]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR
-from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.names import Object, Policy
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.schedulers.numa_scheduler import NEWEST_KUBERNETES
@@ -41,25 +40,25 @@ class Rendering:
         self.commands.append(command)
 
 
-def render_files(settings: InstallSettings, choice: ChartChoice, kubernetes_version: str | None) -> Rendering:
+def render_files(settings: InstallSettings, kubernetes_version: str | None) -> Rendering:
     profile = PROFILES[settings.scheduler]
     settings = settings.for_gpus_of(DEFAULT_VENDOR)
-    settings = profile.for_kubelets(settings, [kubernetes_version or choice.scheduler_version or NEWEST_KUBERNETES])
+    settings = profile.for_kubelets(settings, [kubernetes_version or settings.chart_version or NEWEST_KUBERNETES])
     rendering = Rendering()
     rendering.add_step("namespace.yaml", "kubectl apply -f namespace.yaml", manifests.namespace(settings))
-    for release in profile.releases(settings, choice, kubernetes_version or NEWEST_KUBERNETES):
+    for release in profile.releases(settings, kubernetes_version or NEWEST_KUBERNETES):
         name = f"{release.name}.values.yaml"
         command = shlex.join(["helm", *release.arguments(settings.namespace, name)])
         rendering.add_step(name, command, release.values)
-    exporter = profile.exporter_parts(settings)
-    if exporter.manifests:
-        rendering.add_step(_EXPORTER_FILE, f"kubectl apply -f {_EXPORTER_FILE}", *exporter.manifests)
+    if exporter := profile.exporter_manifests(settings):
+        rendering.add_step(_EXPORTER_FILE, f"kubectl apply -f {_EXPORTER_FILE}", *exporter)
     rendering.add_file("kubelet-config.yaml", _KUBELET_NOTES, manifests.kubelet_settings(settings))
 
-    if profile.follows_kubernetes_version and not (kubernetes_version or choice.scheduler_version):
+    if profile.follows_kubernetes_version and not (kubernetes_version or settings.chart_version):
         cause = f"the scheduler's version is for Kubernetes {NEWEST_KUBERNETES}; name yours with --kubernetes-version"
         rendering.warnings.append(Notice("version-assumed", cause, "kubectl version shows it"))
-    rendering.warnings += exporter.warnings
+    if profile.default_exporter_warning and not settings.exporter_image:
+        rendering.warnings.append(profile.default_exporter_warning)
     if settings.policy is not Policy.NONE:
         rendering.warnings.append(manifests.MANY_NUMA_NODES)
     return rendering

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Protocol
 
 from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.connection import ClusterTarget
@@ -40,17 +39,6 @@ class VerifyRequest:
     runtime_class: str | None
     folder: Path | None
     timeout: int
-
-
-class Reporter(Protocol):
-    """How a run talks to the user."""
-
-    def report(self, finding: ClusterCheck) -> None: ...
-
-    def progress(self, text: str) -> None: ...
-
-    def confirm(self, action: str) -> None:
-        """Raises unless the user agrees."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +112,15 @@ def _verdict(findings: list[ClusterCheck]) -> str:
     return "PASS" if taken >= {PROBE, ALIGNED, SPANNING} else "INCOMPLETE"
 
 
-def verify(cluster: ClusterApi, target: ClusterTarget, request: VerifyRequest, reporter: Reporter) -> Verification:
+def verify(
+    cluster: ClusterApi,
+    target: ClusterTarget,
+    request: VerifyRequest,
+    show: Callable[[ClusterCheck], None],
+    progress: Callable[[str], None],
+    confirm: Callable[[str], None],
+) -> Verification:
+    """`confirm` gets the planned action, and raises unless the user agrees."""
     now = datetime.now(timezone.utc)
     evidence = EvidenceFolder(request.folder or Path(f"nemo-numa-verify-{now:%Y%m%d-%H%M%S}"))
     scheduler = request.scheduler or installed_scheduler(cluster)
@@ -143,13 +139,13 @@ def verify(cluster: ClusterApi, target: ClusterTarget, request: VerifyRequest, r
 
     def report(finding: ClusterCheck) -> None:
         findings.append(finding)
-        reporter.report(finding)
+        show(finding)
 
     for finding in examination.findings:
         report(finding)
     namespace = new_namespace_name()
     if name:
-        reporter.confirm(f"create Namespace {namespace}, run three short pods on {name}, and delete the namespace")
+        confirm(f"create Namespace {namespace}, run three short pods on {name}, and delete the namespace")
     evidence.save("topology.yaml", to_yaml({"apiVersion": "v1", "kind": "List", "items": examination.topology_objects}))
     finished = False
     try:
@@ -158,7 +154,7 @@ def verify(cluster: ClusterApi, target: ClusterTarget, request: VerifyRequest, r
             gpu = gpu_resource(node.allocatable)
             maker = PodMaker(namespace, scheduler, request.image, request.runtime_class, gpu, request.timeout)
             deadline = time.monotonic() + request.timeout
-            steps = Steps(cluster, maker, node, topology, evidence, deadline, reporter.progress, zone_gpus(topology))
+            steps = Steps(cluster, maker, node, topology, evidence, deadline, progress, zone_gpus(topology))
             _take_steps(steps, report)
         else:
             for check in (PROBE, ALIGNED, SPANNING, LOG):
