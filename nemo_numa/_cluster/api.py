@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from urllib.parse import urlencode
 
-from nemo_numa._cluster.client import Client, NoAnswer, NoTlsSession
+from nemo_numa._cluster.client import Client
 from nemo_numa._cluster.names import POD, ApiKind, Object, Scheduler, api_root, kind_of
 from nemo_numa._rank.errors import InputError
 
@@ -36,14 +36,8 @@ class MissingApi(InputError):
         return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
 
 
-class ClusterApi:
-    """The API of one cluster. `context` is the cluster's name in messages."""
-
-    def __init__(self, client: Client, context: str, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._client = client
-        self._timeout = timeout
-        self.context = context
-        self.server = client.server
+class ClusterApi(Client):
+    """The API of one cluster."""
 
     def _refusal(self, action: str, status: int, body: bytes) -> ApiError:
         text = body.decode(errors="replace")
@@ -68,13 +62,6 @@ class ClusterApi:
         error.status, error.message = status, message
         return error
 
-    def _unreachable(self, error: NoAnswer) -> InputError:
-        if isinstance(error, NoTlsSession):
-            cause = f"no TLS session with context {self.context} at {self.server}: {error}"
-            return InputError("tls-failed", cause, "fetch a fresh kubeconfig: a certificate is expired or not trusted")
-        cause = f"no answer from context {self.context} at {self.server}: {error}"
-        return InputError("unreachable", cause, "check the network and the context, or raise --request-timeout")
-
     def read(self, method: str, path: str, body: Object | None = None, **query: object) -> bytes:
         """Send a request, and return the answer's bytes. Empty query parameters are left out.
 
@@ -86,10 +73,7 @@ class ClusterApi:
         content_type = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json, */*", "Content-Type": content_type}
         content = None if body is None else json.dumps(body)
-        try:
-            status, answer = self._client.send(method, address, headers, content, self._timeout)
-        except NoAnswer as error:
-            raise self._unreachable(error) from None
+        status, answer = self.send(method, address, headers, content)
         if not 200 <= status < 300:
             raise self._refusal(f"{method} {path}", status, answer)
         return answer
@@ -151,7 +135,7 @@ class ClusterApi:
                 key = found["metadata"].get("namespace"), found["metadata"]["name"]
                 if key not in seen:
                     seen.add(key)
-                    yield found
+                    yield {"kind": kind.name, **found}  # The items of a built-in kind come without it.
             token = page.get("metadata", {}).get("continue")
             if not token:
                 return

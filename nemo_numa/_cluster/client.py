@@ -1,4 +1,4 @@
-"""The only module that uses the `kubernetes` package.
+"""Sending HTTP requests through the `kubernetes` package.
 
 That package reads the kubeconfig, and sets up TLS, proxies and credentials. Requests then go straight to its urllib3
 pool. The pool is alike in versions 31 to 37, whereas `ApiClient.call_api` takes other arguments from version 37 on.
@@ -7,7 +7,6 @@ pool. The pool is alike in versions 31 to 37, whereas `ApiClient.call_api` takes
 from __future__ import annotations
 
 import contextlib
-import copy
 import logging
 import logging.handlers
 import os
@@ -27,70 +26,26 @@ from nemo_numa._rank.errors import InputError
 _Value = TypeVar("_Value")
 
 
-class NoAnswer(Exception):
-    """The request did not get through."""
-
-
-class NoTlsSession(NoAnswer):
-    """The server was reached, but the TLS handshake failed."""
-
-
 class Client:
     """Sends HTTP requests to one API server."""
 
-    def __init__(self, configuration: Any) -> None:
-        """`configuration` is a `kubernetes.client.Configuration`."""
+    def __init__(self, configuration: Any, context: str, timeout: float) -> None:
+        """`configuration` is a `kubernetes.client.Configuration`, and `context` the cluster's name in messages."""
         self._errors = import_extra("urllib3.exceptions", "cluster")
         self._configuration = configuration
         self._api_client = import_extra("kubernetes.client", "cluster").ApiClient(configuration)
+        self._timeout = timeout
+        self.context = context
         self.server: str = configuration.host
 
-    @staticmethod
-    def import_library() -> Any:
-        return import_extra("kubernetes", "cluster")
-
-    @classmethod
-    def from_service_account(cls) -> Client:
-        """A client with the credentials of the pod that this program runs in."""
-        kubernetes = cls.import_library()
-        configuration = kubernetes.client.Configuration()
-        kubernetes.config.load_incluster_config(client_configuration=configuration)
-        return cls(configuration)
-
-    @classmethod
-    def from_kubeconfig(cls, paths: list[str], context: str, timeout: float) -> Client:
-        kubernetes = cls.import_library()
-        configuration = kubernetes.client.Configuration()
-        configuration.host = ""  # The package's default is localhost.
-        # If a credential plugin fails, the package only logs that, and goes on as an anonymous user.
-        complaints = logging.handlers.BufferingHandler(capacity=100)
-        complaints.setLevel(logging.ERROR)
-        logging.root.addHandler(complaints)
-        try:
-            _log_in(lambda: kubernetes.config.load_kube_config(os.pathsep.join(paths), context, configuration), timeout)
-        finally:
-            logging.root.removeHandler(complaints)
-        if complaints.buffer and not (configuration.api_key or configuration.cert_file):
-            problem = " ".join(complaints.buffer[0].getMessage().split())
-            cause = f"the credential plugin of context {context} failed: {problem}"
-            raise InputError("unauthorized", cause, "log in again; kubectl also says how to install a missing plugin")
-        if not configuration.host:
-            raise ValueError(f"the context {context} has no server")
-        return cls(configuration)
-
-    @classmethod
-    def like(cls, api_client: Any) -> Client:
-        """A client with the server and the credentials of another ApiClient, such as an executor's."""
-        return cls(copy.deepcopy(api_client.configuration))
-
-    def send(
-        self, method: str, path: str, headers: dict[str, str], body: str | None, timeout: float
-    ) -> tuple[int, bytes]:
+    def send(self, method: str, path: str, headers: dict[str, str], body: str | None) -> tuple[int, bytes]:
         """Returns the answer's status and body."""
         pool = self._api_client.rest_client.pool_manager
         headers = {**self._api_client.default_headers, **headers}
         try:
-            for credential in _log_in(self._configuration.auth_settings, timeout).values():  # This renews a token.
+            for credential in _log_in(
+                self._configuration.auth_settings, self._timeout
+            ).values():  # This renews a token.
                 if credential["value"]:
                     headers[credential["key"]] = credential["value"]
             with warnings.catch_warnings():
@@ -101,17 +56,51 @@ class Client:
                     self.server + path,
                     headers=headers,
                     body=body,
-                    timeout=timeout,
-                    retries=_retry_while_busy(timeout),
+                    timeout=self._timeout,
+                    retries=_retry_while_busy(self._timeout),
                     redirect=False,
                 )
         except (self._errors.HTTPError, OSError) as error:
-            reason = getattr(error, "reason", None) or error
-            without_reprs = re.sub(r"<[^>]*>[:,]? ?|HTTPS?Connection(Pool)?\([^)]*\): ", "", str(reason))
-            if isinstance(reason, self._errors.SSLError):
-                raise NoTlsSession(without_reprs) from None
-            raise NoAnswer(without_reprs) from None
+            raise self._no_answer(getattr(error, "reason", None) or error) from None
         return response.status, response.data
+
+    def _no_answer(self, reason: object) -> InputError:
+        without_reprs = re.sub(r"<[^>]*>[:,]? ?|HTTPS?Connection(Pool)?\([^)]*\): ", "", str(reason))
+        detail = f"context {self.context} at {self.server}: {without_reprs}"
+        if isinstance(reason, self._errors.SSLError):
+            remedy = "fetch a fresh kubeconfig: a certificate is expired or not trusted"
+            return InputError("tls-failed", f"no TLS session with {detail}", remedy)
+        remedy = "check the network and the context, or raise --request-timeout"
+        return InputError("unreachable", f"no answer from {detail}", remedy)
+
+
+def service_account_configuration() -> Any:
+    """The server and the credentials of the pod that this program runs in."""
+    kubernetes = import_extra("kubernetes", "cluster")
+    configuration = kubernetes.client.Configuration()
+    kubernetes.config.load_incluster_config(client_configuration=configuration)
+    return configuration
+
+
+def kubeconfig_configuration(paths: list[str], context: str, timeout: float) -> Any:
+    kubernetes = import_extra("kubernetes", "cluster")
+    configuration = kubernetes.client.Configuration()
+    configuration.host = ""  # The package's default is localhost.
+    # If a credential plugin fails, the package only logs that, and goes on as an anonymous user.
+    complaints = logging.handlers.BufferingHandler(capacity=100)
+    complaints.setLevel(logging.ERROR)
+    logging.root.addHandler(complaints)
+    try:
+        _log_in(lambda: kubernetes.config.load_kube_config(os.pathsep.join(paths), context, configuration), timeout)
+    finally:
+        logging.root.removeHandler(complaints)
+    if complaints.buffer and not (configuration.api_key or configuration.cert_file):
+        problem = " ".join(complaints.buffer[0].getMessage().split())
+        cause = f"the credential plugin of context {context} failed: {problem}"
+        raise InputError("unauthorized", cause, "log in again; kubectl also says how to install a missing plugin")
+    if not configuration.host:
+        raise ValueError(f"the context {context} has no server")
+    return configuration
 
 
 def _retry_while_busy(seconds: float) -> Any:
@@ -151,8 +140,3 @@ def _log_in(fetch_credentials: Callable[[], _Value], timeout: float) -> _Value:
     thread.join(1)  # It now logs the plugin's death, which must not follow our message.
     cause = f"the kubeconfig's credential plugin or login service gave no answer in {timeout:g} s"
     raise InputError("unauthorized", cause, "log in first, or raise --request-timeout")
-
-
-def as_json_values(api_client: Any, body: object) -> Any:
-    """`body` as plain JSON values. It may hold the package's own model objects, such as V1Toleration."""
-    return api_client.sanitize_for_serialization(body)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import yaml
 
 from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
-from nemo_numa._cluster.client import Client
+from nemo_numa._cluster.client import kubeconfig_configuration, service_account_configuration
+from nemo_numa._common.extras import import_extra
 from nemo_numa._rank.errors import InputError
 
 IN_CLUSTER = "(in-cluster)"  # The name that stands for the context when a pod's service account is used.
@@ -45,13 +46,13 @@ def _current_context(paths: list[str]) -> str:
 
 def connect(target: ClusterTarget) -> ClusterApi:
     """Read the kubeconfig and fetch the credentials. No request goes to the cluster yet."""
-    Client.import_library()  # A missing extra is the first thing to report, and the slow import must not be timed.
+    import_extra("kubernetes", "cluster")  # A missing extra is the first thing to report.
     try:
         in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
         if in_a_pod and not (target.files or target.kubeconfig or target.context):
-            return ClusterApi(Client.from_service_account(), IN_CLUSTER, target.timeout)
+            return ClusterApi(service_account_configuration(), IN_CLUSTER, target.timeout)
         context = target.context or _current_context(target.files)
-        return ClusterApi(Client.from_kubeconfig(target.files, context, target.timeout), context, target.timeout)
+        return ClusterApi(kubeconfig_configuration(target.files, context, target.timeout), context, target.timeout)
     except InputError:
         raise
     except Exception as error:  # A malformed kubeconfig can raise nearly anything in the kubernetes client.

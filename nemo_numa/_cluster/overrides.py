@@ -7,7 +7,6 @@ That field is called the form here. It is `podSpecOverrides` in Trainer 2.0, `po
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
@@ -16,23 +15,6 @@ from nemo_numa._cluster.names import TRAINER_JOB, Object
 
 SENT_FORM = "podTemplateOverrides"
 MANAGER = "nemo-numa"  # Each runtime patch names the program that made it.
-
-Path = tuple[str | int, ...]
-
-
-def parse_path(text: str) -> Path:
-    """Split a path as the API server writes it, such as spec.podTemplateOverrides[0].spec.schedulerName."""
-    steps: list[str | int] = []
-    for index, key in re.findall(r"\[(\d+)\]|([^.\[\]]+)", text):
-        steps.append(key or int(index))
-    return tuple(steps)
-
-
-def format_path(path: Path) -> str:
-    text = ""
-    for step in path:
-        text += f"[{step}]" if isinstance(step, int) else f".{step}"
-    return text.lstrip(".")
 
 
 def contains(whole: Any, part: Any) -> bool:
@@ -48,15 +30,15 @@ def _has_item(items: list[Any], wanted: Any) -> bool:
     return any(contains(item, wanted) for item in items)
 
 
-def requested_settings(job: Object) -> Iterator[tuple[Path, Object]]:
+def requested_settings(job: Object) -> Iterator[tuple[str, Object]]:
     """Each pod setting that the job asks for, as its path in the job and a pod template with only that setting."""
     for index, entry in enumerate(job["spec"].get(SENT_FORM) or ()):
         for section in ("metadata", "spec"):
             for key, value in entry.get(section, {}).items():
-                yield ("spec", SENT_FORM, index, section, key), {section: {key: value}}
+                yield f"spec.{SENT_FORM}[{index}].{section}.{key}", {section: {key: value}}
     if context := job["spec"]["trainer"].get("securityContext"):
         container = {"name": TRAINER_JOB, "securityContext": context}
-        yield ("spec", "trainer", "securityContext"), {"spec": {"containers": [container]}}
+        yield "spec.trainer.securityContext", {"spec": {"containers": [container]}}
 
 
 def merge(first: Any, second: Any) -> Any:

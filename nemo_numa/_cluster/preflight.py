@@ -14,7 +14,6 @@ from typing import Any
 
 from nemo_numa._cluster import overrides
 from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, ClusterApi, MissingApi
-from nemo_numa._cluster.client import Client, as_json_values
 from nemo_numa._cluster.dra.claims import claim_references
 from nemo_numa._cluster.executor import copy_of_kubeflow_executor, gpu_request_problems
 from nemo_numa._cluster.model.objects import Manifest, as_object
@@ -37,7 +36,6 @@ _KEEP_CLAIMS = (
     "put the claims, CPUs and memory in the runtime, and give the executor nprocs_per_node, "
     "but no gpus_per_node, CPU, memory or extra resources"
 )
-_Replacements = dict[overrides.Path, Object]
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ def _job_as_submitted(executor: Any) -> Object:
             mount = {"name": _WORKDIR_VOLUME, "mountPath": executor.workdir_pvc_path}
             executor.volume_mounts = [*executor.volume_mounts, mount]
     body = executor.get_job_body("nemo-numa-preflight", ["true"])
-    job: Object = as_json_values(kubernetes_client(executor), body)
+    job: Object = kubernetes_client(executor).sanitize_for_serialization(body)  # It may hold a V1Toleration, say.
     return job
 
 
@@ -127,8 +125,9 @@ def _dry_run(cluster: ClusterApi, job: Object, validation: str) -> str:
     return ""
 
 
-def _unknown_fields(cluster: ClusterApi, job: Object) -> list[overrides.Path]:
-    return [overrides.parse_path(path) for path in _UNKNOWN_FIELD.findall(_dry_run(cluster, job, "Strict"))]
+def _unknown_fields(cluster: ClusterApi, job: Object) -> list[str]:
+    """Their paths, such as spec.podTemplateOverrides[0].spec.schedulerName."""
+    return _UNKNOWN_FIELD.findall(_dry_run(cluster, job, "Strict"))
 
 
 def _bare_job(job: Object, spec: Object) -> Object:
@@ -140,12 +139,12 @@ def _accepted_form(cluster: ClusterApi, job: Object) -> str | None:
     """The field in which this Trainer takes pod settings, found by offering all three fields."""
     refused = _unknown_fields(cluster, _bare_job(job, {form: [] for form in _FORMS}))
     for form in _FORMS:
-        if ("spec", form) not in refused:
+        if f"spec.{form}" not in refused:
             return form
     return None
 
 
-def _losses(cluster: ClusterApi, job: Object, form: str | None) -> tuple[list[overrides.Path], _Replacements]:
+def _losses(cluster: ClusterApi, job: Object, form: str | None) -> tuple[list[str], dict[str, Object]]:
     """The fields that the server would drop, and for each a pod template that `form` can carry in its place.
 
     A Trainer that doesn't know `podTemplateOverrides` drops that whole field. Each setting in the field is then listed
@@ -155,7 +154,7 @@ def _losses(cluster: ClusterApi, job: Object, form: str | None) -> tuple[list[ov
     if form is None or form == overrides.SENT_FORM:
         return unknown, {}
     settings = dict(overrides.requested_settings(job))
-    dropped = [path for path in unknown if path != ("spec", overrides.SENT_FORM) and path not in settings]
+    dropped = [path for path in unknown if path != f"spec.{overrides.SENT_FORM}" and path not in settings]
     carried_already = [template.value for template in pod_overrides(as_object(job, "the TrainJob"), form)]
     replacements = {}
     for path, template in settings.items():
@@ -224,12 +223,12 @@ def _examine(cluster: ClusterApi, executor: Any) -> Preflight:
         problems.append(" ".join(objection.split()))
     return Preflight(
         accepts=form,
-        dropped=tuple(map(overrides.format_path, dropped)),
-        unreplaceable=tuple(overrides.format_path(path) for path in dropped if path not in replacements),
+        dropped=tuple(dropped),
+        unreplaceable=tuple(path for path in dropped if path not in replacements),
         problems=tuple(problems),
         spec_kwargs=copy.deepcopy(executor.spec_kwargs),
         _executor=executor,
-        _loses_workdir=bool(executor.workdir_pvc) and any(path[-1] == "volumes" for path in dropped),
+        _loses_workdir=bool(executor.workdir_pvc) and any(path.endswith(".volumes") for path in dropped),
     )
 
 
@@ -244,7 +243,7 @@ def preflight(executor: object, *, timeout: float = DEFAULT_TIMEOUT) -> Prefligh
         executor = result.executor  # A copy that loses nothing; raises NumaError if there can be none.
     """
     corrected = copy_of_kubeflow_executor(executor, "preflight")
-    cluster = ClusterApi(Client.like(kubernetes_client(corrected)), "of the executor", timeout)
+    cluster = ClusterApi(copy.deepcopy(kubernetes_client(corrected).configuration), "of the executor", timeout)
     if not corrected.namespace:
         raise InputError("invalid-option", "the executor has no namespace", "set the executor's namespace")
     if not cluster.serves(TRAIN_JOB):

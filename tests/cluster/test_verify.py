@@ -11,8 +11,8 @@ from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
 from nemo_numa._cluster.verify import results
-from nemo_numa._cluster.verify.command import probe_command
 from nemo_numa._cluster.verify.evidence import EvidenceFolder
+from nemo_numa._cluster.verify.pods import probe_command
 from nemo_numa._cluster.verify.workspace import workspace
 from nemo_numa._submit.archive import zip_as_argument
 from tests.cluster.support.control_plane import eventually

@@ -65,12 +65,10 @@ def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[Cluste
 
 
 def examine(cluster: ClusterApi, target: ClusterTarget, scheduler: Scheduler) -> Examination:
-    kind = scheduler.topology_kind
-    objects = [as_object(found, "the cluster", NODE.name) for found in cluster.list(NODE)]
+    nodes = list(cluster.list(NODE))
     crd = components.check_crd(cluster, scheduler)
-    topologies = list(cluster.list(kind)) if crd.status is CheckStatus.PASS else []
-    objects += [as_object(found, "the cluster", kind.name) for found in topologies]
-    inventory = read_inventory(objects, scheduler)
+    topologies = list(cluster.list(scheduler.topology_kind)) if crd.status is CheckStatus.PASS else []
+    inventory = read_inventory([as_object(found, "the cluster") for found in nodes + topologies], scheduler)
     inventory = replace(inventory, nodes=_with_dra_gpus(cluster, inventory.nodes))
     timeout = max(int(target.timeout), 1)
     findings = [

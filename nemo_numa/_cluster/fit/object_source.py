@@ -77,7 +77,7 @@ class LiveCluster:
         return as_object(found, "the cluster") if found else None
 
     def _list(self, kind: ApiKind) -> list[Manifest]:
-        return [as_object(item, "the cluster", kind.name) for item in self._cluster.list(kind)]
+        return [as_object(item, "the cluster") for item in self._cluster.list(kind)]
 
     def _list_if_allowed(self, kind: ApiKind) -> list[Manifest] | None:
         """None if the cluster doesn't serve this kind, or the user may not list it."""

@@ -203,4 +203,4 @@ def read_inventory(objects: list[Manifest], scheduler: Scheduler) -> Inventory:
 
 def read_nodes(listed: Iterable[Object]) -> list[ClusterNode]:
     """A live cluster's nodes, without their topology."""
-    return [_read_node(as_object(found, "the cluster", NODE.name), None) for found in listed]
+    return [_read_node(as_object(found, "the cluster"), None) for found in listed]

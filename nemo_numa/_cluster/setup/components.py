@@ -14,7 +14,7 @@ def find_exporters(cluster: ClusterApi, scheduler: Scheduler) -> list[Object]:
     for found in cluster.list(DAEMON_SET):
         pod_labels = found["spec"]["template"]["metadata"].get("labels", {})
         if pod_labels.get(key) == value:
-            exporters.append({**found, "kind": DAEMON_SET.name})
+            exporters.append(found)
     return exporters
 
 
@@ -31,7 +31,7 @@ def find_scheduler(cluster: ClusterApi, scheduler: Scheduler) -> Object | None:
     profile = PROFILES[scheduler]
     for found in cluster.list(DEPLOYMENT, labels=profile.deployment_selector):
         if profile.deployment_name in (None, found["metadata"]["name"]):
-            return {**found, "kind": DEPLOYMENT.name}
+            return found
     return None
 
 

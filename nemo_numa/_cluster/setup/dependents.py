@@ -35,7 +35,7 @@ def refuse_if_in_use(cluster: ClusterApi, scheduler: Scheduler, releases: list[O
 def _staying(cluster: ClusterApi, kind: ApiKind, fields: str = "") -> Iterator[Object]:
     for found in cluster.list(kind, fields=fields):
         if not found["metadata"].get("deletionTimestamp"):
-            yield {**found, "kind": kind.name}
+            yield found
 
 
 def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object]) -> Iterator[str]:

@@ -134,9 +134,8 @@ def _revoke_other_grants(changes: Changes, cluster: ClusterApi, scheduler: Sched
     """An upgrade takes back the permissions that the installation no longer needs."""
     for kind in (CLUSTER_ROLE_BINDING, CLUSTER_ROLE):
         for found in cluster.list(kind, labels=scheduler.selector):
-            label = label_of({**found, "kind": kind.name})
-            if label not in map(label_of, wanted):
-                changes.add(f"delete {label}", partial(cluster.delete, kind, found["metadata"]["name"]))
+            if label_of(found) not in map(label_of, wanted):
+                changes.add(f"delete {label_of(found)}", partial(cluster.delete, kind, found["metadata"]["name"]))
 
 
 def add_runtimes(changes: Changes, cluster: ClusterApi, settings: InstallSettings, references: list[str]) -> None:

@@ -75,7 +75,7 @@ def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Cha
     for kind in filter(cluster.serves, _APPLIED_KINDS):
         for found in cluster.list(kind, labels=scheduler.selector):
             action = partial(cluster.delete, kind, found["metadata"]["name"], found["metadata"].get("namespace", ""))
-            changes.add(f"delete {label_of({**found, 'kind': kind.name})}", action)
+            changes.add(f"delete {label_of(found)}", action)
             if kind in (CLUSTER_RUNTIME, NAMESPACED_RUNTIME):
                 runtimes.add(found["metadata"]["name"])
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from importlib import resources
 
 from nemo_numa._cluster.api import ApiError, ClusterApi
-from nemo_numa._cluster.model.objects import as_object
-from nemo_numa._cluster.model.pod_status import Explained, Pod, PodStatus
 from nemo_numa._cluster.names import POD, Object, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._cluster.verify.command import probe_command
+from nemo_numa._submit.archive import CARRIED_PACKAGE, python_arguments_with_zip
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _POLL_SECONDS = 0.5
@@ -25,6 +23,16 @@ _UNPRIVILEGED = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+
+
+def probe_command(scope: str) -> list[str]:
+    """The probe, packed into a container's command. The image needs only Python, and its disk may be read-only.
+
+    `scope` is `host` for all GPUs on the bus, or `own` for those that the container was given.
+    """
+    source = (resources.files("nemo_numa._cluster.verify") / "probe.py").read_text(encoding="utf-8")
+    carried = source.replace("nemo_numa._rank", CARRIED_PACKAGE)
+    return ["python3", "-I", *python_arguments_with_zip("exec(sys.argv.pop()); main()"), "/", scope, carried]
 
 
 @dataclass(frozen=True)
@@ -78,34 +86,32 @@ class PodState:
     pod: Object
     log: str = ""
 
-    @cached_property
-    def _status(self) -> PodStatus:
-        return as_object(self.pod, "the pod").read(Pod).status
-
     @property
     def held(self) -> str:
         """The scheduler's reason for leaving the pod Pending, or an empty text."""
-        for condition in self._status.conditions:
-            if condition.type == "PodScheduled" and condition.status != "True":
-                return condition.message or condition.reason
+        for condition in self.pod["status"].get("conditions", ()):
+            if condition["type"] == "PodScheduled" and condition["status"] != "True":
+                return str(condition.get("message") or condition.get("reason", ""))
         return ""
 
     @property
-    def _container_trouble(self) -> Explained:
-        containers = self._status.container_statuses
-        return containers[0].state.trouble if containers else Explained()
+    def container_state(self) -> Object:
+        """It has one of the keys waiting, running and terminated, or none before the kubelet has seen the pod."""
+        containers = self.pod["status"].get("containerStatuses")
+        return containers[0].get("state", {}) if containers else {}
 
     @property
     def ended(self) -> bool:
-        return self._status.phase in ("Succeeded", "Failed") or self._container_trouble.reason in _WONT_START
+        waits_for = self.container_state.get("waiting", {}).get("reason")
+        return self.pod["status"]["phase"] in ("Succeeded", "Failed") or waits_for in _WONT_START
 
     @property
     def explanation(self) -> str:
         """Why the pod printed no result."""
         verb = "is" if self.ended else "is still"
-        parts = [f"the pod {verb} {self._status.phase}", self.held]
-        for source in (self._status, self._container_trouble):
-            parts += [source.reason, source.message]
+        parts = [f"the pod {verb} {self.pod['status']['phase']}", self.held]
+        for source in (self.pod["status"], *self.container_state.values()):
+            parts += [source.get("reason"), source.get("message")]
         if not (self.pod["spec"].get("nodeName") or self.held):
             parts.append(f"{self.pod['spec']['schedulerName']} has not looked at it")
         parts += self.log.strip().splitlines()[-1:]
@@ -126,8 +132,6 @@ def run_pod(cluster: ClusterApi, manifest: Object, deadline: float, settled: Cal
     while not (outcome.ended or settled(outcome)) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         outcome = PodState(cluster.request("GET", POD.path(name, namespace)))
-    containers = outcome.pod["status"].get("containerStatuses", ())
-    has_run = any(container.get("state", {}).get("terminated") for container in containers)
-    log = _log(cluster, name, namespace) if has_run else ""
+    log = _log(cluster, name, namespace) if "terminated" in outcome.container_state else ""
     cluster.delete(POD, name, namespace)
     return PodState(outcome.pod, log)
