@@ -135,12 +135,6 @@ class _Capture(_Header):
     order_known: StrictBool = True
     no_driver: _Notice | None = None
 
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("no_driver") == {}:
-            del fields["no_driver"]
-        return fields
-
 
 def find_start(text: str) -> int | None:
     """Where a JSON object starts, after any prompt or code fence."""

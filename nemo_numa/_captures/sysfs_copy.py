@@ -9,6 +9,7 @@ from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
+from nemo_numa._common.notices import some_names
 from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.gpus import amd
@@ -63,8 +64,7 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
     if gpus:  # Without GPUs, `no_gpus` already says that devices are absent.
         absent += absent_devices
     if absent:
-        more = ", ..." if len(absent) > 4 else ""
-        cause = f"the copy lacks the folders of {', '.join(absent[:4])}{more}, which are left out"
+        cause = f"the copy lacks the folders of {some_names(absent)}, which are left out"
         notes += (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
     return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
 

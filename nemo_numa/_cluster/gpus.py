@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class GpuVendor:
-    name: str
     resource: str  # What the vendor's device plugin offers, and what pods request.
     node_label: str  # What the vendor's operator puts on GPU nodes.
     device_class: str  # What the vendor's DRA driver calls the class of whole GPUs.
 
 
-NVIDIA = GpuVendor("NVIDIA", "nvidia.com/gpu", "nvidia.com/gpu.present=true", "gpu.nvidia.com")
-AMD = GpuVendor("AMD", "amd.com/gpu", "feature.node.kubernetes.io/amd-gpu=true", "gpu.amd.com")
+NVIDIA = GpuVendor("nvidia.com/gpu", "nvidia.com/gpu.present=true", "gpu.nvidia.com")
+AMD = GpuVendor("amd.com/gpu", "feature.node.kubernetes.io/amd-gpu=true", "gpu.amd.com")
 VENDORS = (NVIDIA, AMD)
 DEFAULT_VENDOR = NVIDIA  # Used where neither the nodes nor the pod name a vendor.
 

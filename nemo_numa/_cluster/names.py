@@ -11,9 +11,8 @@ from urllib.parse import quote
 Object = dict[str, Any]  # A Kubernetes object, or a part of one, as plain JSON values.
 
 VOLCANO_POLICY_ANNOTATION = "volcano.sh/numa-topology-policy"
-TRAINER_JOB = (
-    "node"  # In a training runtime, the name of the replicated job that holds the ranks, and of its container.
-)
+# In a training runtime, the name of the replicated job that holds the ranks, and of its container.
+TRAINER_JOB = "node"
 
 # Every object that we create carries this label. An object without the label is never changed or removed.
 OWNER_LABEL = "nemo-numa/part-of"

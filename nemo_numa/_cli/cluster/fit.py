@@ -9,11 +9,11 @@ import typer
 
 from nemo_numa._cli.cluster.options import FoundScheduler, warn, with_target
 from nemo_numa._cli.output import JsonFlag, print_json, print_table, say, styled
+from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.fit.question import Question, answer
 from nemo_numa._cluster.fit.report import FitReport
-from nemo_numa._cluster.fit.verdict import Verdict
 from nemo_numa._cluster.fit.with_claims import ClaimReport
 from nemo_numa._cluster.model.quantity import format_amounts
 from nemo_numa._rank.errors import EXIT_FINDING, counted

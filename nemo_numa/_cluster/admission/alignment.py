@@ -1,10 +1,10 @@
-"""What the models of the two schedulers and of the kubelet share: finding zones with room, and explaining a failure."""
+"""What the models of the schedulers and of the kubelet share: verdicts, counting zones, and explaining a failure."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice
+from enum import Enum
 
 from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_quantity
 from nemo_numa._cluster.model.topology import Zone
@@ -12,6 +12,20 @@ from nemo_numa._cluster.model.topology import Zone
 Zones = Sequence[Zone]
 # The most sets of one width that are tried. 16 zones have at most this many, and by default a kubelet accepts 8 zones.
 MAX_SETS = 12_870
+
+
+class Verdict(str, Enum):
+    """What becomes of a pod on a node. The best verdict comes first."""
+
+    FITS = "fits"  # The pod runs now, aligned.
+    UNCHECKED = "unchecked"  # The pod runs, perhaps unaligned.
+    WAITS = "waits"  # The pod stays Pending for now.
+    REFUSED = "refused"  # The scheduler sends the pod to the node, and the kubelet fails it.
+    NEVER = "never"  # The pod would stay Pending even if the node were empty.
+
+    @property
+    def runs(self) -> bool:
+        return self in (Verdict.FITS, Verdict.UNCHECKED)
 
 
 @dataclass(frozen=True)
@@ -60,28 +74,3 @@ def fewest_zones(need: int, sizes: Iterable[int]) -> int | None:
         if held >= need:
             return count
     return None
-
-
-def _free(resource: str, zones: Zones) -> int:
-    return sum(zone.free.get(resource, 0) for zone in zones)
-
-
-def sets_with_room(needs: Amounts, zones: Zones, width: int) -> Iterator[Zones]:
-    """The sets of `width` zones that have enough free, lowest first."""
-    useful = [zone for zone in zones if any(zone.capacity.get(name) for name in needs)]
-    for chosen in islice(combinations(useful, width), MAX_SETS):
-        if all(_free(name, chosen) >= need for name, need in needs.items()):
-            yield chosen
-
-
-def take(needs: Amounts, zones: Zones, chosen: Zones) -> list[Zone]:
-    """All of `zones`, after `needs` was taken from the chosen zones in their order."""
-    left = dict(needs)
-    after = {zone.id: zone for zone in zones}
-    for zone in chosen:
-        taken = {}
-        for name in needs:
-            taken[name] = min(left[name], after[zone.id].free.get(name, 0))
-            left[name] -= taken[name]
-        after[zone.id] = after[zone.id].without(taken)
-    return list(after.values())

@@ -70,9 +70,8 @@ def admit(workload: Workload, topology: ZoneTopology) -> Admission | Rejection:
             used = manager.allocate(own_needs, role, hint)
             if isinstance(used, Rejection):
                 return used
-            if (
-                pod_hint or role is not ContainerRole.INIT
-            ):  # An init container's own zones are not where the pod will run.
+            # An init container's own zones are not where the pod will run.
+            if pod_hint or role is not ContainerRole.INIT:
                 for resource in own_needs:
                     admission.setdefault(resource, set()).update(used)
     return admission

@@ -6,7 +6,9 @@ them in `gpuDetail`. The plugin ignores memory, init containers and the kubelet'
 
 from __future__ import annotations
 
-from nemo_numa._cluster.admission.alignment import Rejection, Zones, fewest_zones, sets_with_room, take
+from itertools import combinations, islice
+
+from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, Zones, fewest_zones
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.nodes import ClusterNode
@@ -55,14 +57,26 @@ def _preferred_sets(needs: Amounts, zones: Zones, policy: Policy) -> dict[str, Z
     """
     options = {}
     for name, need in needs.items():
-        options[name] = list(sets_with_room({name: need}, zones, _width(name, need, zones, policy)))
+        useful = [zone for zone in zones if zone.capacity.get(name)]
+        sets = islice(combinations(useful, _width(name, need, zones, policy)), MAX_SETS)
+        options[name] = [one for one in sets if sum(zone.free[name] for zone in one) >= need]
     for shared in zones:
-        chosen = {}
-        for name, sets in options.items():
-            chosen[name] = next((zone_set for zone_set in sets if shared in zone_set), ())
+        chosen: dict[str, Zones] = {}
+        for name, with_room in options.items():
+            chosen[name] = next((zone_set for zone_set in with_room if shared in zone_set), ())
         if all(chosen.values()):
             return chosen
     return None
+
+
+def _take(name: str, need: int, zones: Zones, chosen: Zones) -> Zones:
+    """All of `zones`, after `need` was taken from the chosen zones in their order."""
+    after = {zone.id: zone for zone in zones}
+    for zone in chosen:
+        taken = min(need, after[zone.id].free.get(name, 0))
+        after[zone.id] = after[zone.id].without({name: taken})
+        need -= taken
+    return list(after.values())
 
 
 def _aligned_requests(container: Container, topology: ZoneTopology) -> Amounts:
@@ -86,7 +100,7 @@ def _place(workload: Workload, topology: ZoneTopology) -> int | Rejection:
             width = max(_width(name, need, zones, topology.policy) for name, need in needs.items())
             return Rejection(f"container {container.name} cannot be assigned by numa", needs, zones, width)
         for name, need in needs.items():
-            zones = take({name: need}, zones, chosen[name] if chosen else zones)
+            zones = _take(name, need, zones, chosen[name] if chosen else zones)
     return sum(before.free != after.free for before, after in zip(topology.zones, zones, strict=True))
 
 

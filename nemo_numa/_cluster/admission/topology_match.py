@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from nemo_numa._cluster.admission.alignment import Rejection, Zones, take
+from nemo_numa._cluster.admission.alignment import Rejection, Zones
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, is_extended, is_memory, peak, total, whole
 from nemo_numa._cluster.model.topology import Zone
@@ -96,7 +96,7 @@ def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:
             amounts = {name: need for name, need in needs.items() if need}
             return Rejection(message, amounts or None, zones)
         if uses_up and chosen:
-            zones = take(needs, zones, [chosen])
+            zones = [zone.without(needs) if zone is chosen else zone for zone in zones]
     return None
 
 

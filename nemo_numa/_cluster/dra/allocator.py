@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 
+from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, Claim, DeviceOption
 from nemo_numa._cluster.dra.devices import DeviceCatalog, DeviceSet
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, DeviceId
@@ -15,18 +15,9 @@ from nemo_numa._cluster.dra.selectors import MissingKey, Unevaluable, selects
 from nemo_numa._common.notices import some_names
 
 
-class Feasibility(str, Enum):
-    """Each value is also a verdict of `cluster fit`."""
-
-    FITS = "fits"
-    UNCHECKED = "unchecked"  # We can't tell.
-    WAITS = "waits"
-    NEVER = "never"
-
-
 @dataclass(frozen=True)
 class AllocationResult:
-    answer: Feasibility
+    answer: Verdict  # Here `unchecked` means that we can't tell.
     reason: str
     devices: dict[str, list[DeviceId]] = field(default_factory=dict)  # One choice that works, by request.
     scheduler_error: str = ""  # An error on this node that can make the scheduler give up on the pod on all nodes.
@@ -65,18 +56,18 @@ class _Problem:
         if (solution := solve(with_free_devices, self._values)) is not None:
             if self.scheduler_error:
                 return AllocationResult(
-                    Feasibility.UNCHECKED, f"the scheduler may stop with an error: {self.scheduler_error}"
+                    Verdict.UNCHECKED, f"the scheduler may stop with an error: {self.scheduler_error}"
                 )
             chosen = self._devices_by_request(solution)
-            return AllocationResult(Feasibility.FITS, f"there is room, such as {_describe_choice(chosen)}", chosen)
+            return AllocationResult(Verdict.FITS, f"there is room, such as {_describe_choice(chosen)}", chosen)
         if self._doubt:
             return AllocationResult(
-                Feasibility.UNCHECKED, f"the answer depends on a device that can't be judged: {self._doubt}"
+                Verdict.UNCHECKED, f"the answer depends on a device that can't be judged: {self._doubt}"
             )
         also = f"; also, {self.scheduler_error}" if self.scheduler_error else ""
         if solve(self._requests, self._values) is None:
-            return AllocationResult(Feasibility.NEVER, self._obstacle(self._requests, "match") + also)
-        return AllocationResult(Feasibility.WAITS, self._obstacle(with_free_devices, "match and are free") + also)
+            return AllocationResult(Verdict.NEVER, self._obstacle(self._requests, "match") + also)
+        return AllocationResult(Verdict.WAITS, self._obstacle(with_free_devices, "match and are free") + also)
 
     def _selected(self, option: DeviceOption) -> list[int]:
         """The devices that pass the selectors of the class and of the request."""
@@ -198,11 +189,11 @@ def _answer_without_search(claim: Claim, catalog: DeviceCatalog) -> AllocationRe
             if name in catalog.classes:
                 continue
             if catalog.has_all_classes:
-                return AllocationResult(Feasibility.NEVER, f"there is no DeviceClass {name}")
+                return AllocationResult(Verdict.NEVER, f"there is no DeviceClass {name}")
             return AllocationResult(
-                Feasibility.UNCHECKED, f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}"
+                Verdict.UNCHECKED, f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}"
             )
-    return AllocationResult(Feasibility.UNCHECKED, claim.doubt) if claim.doubt else None
+    return AllocationResult(Verdict.UNCHECKED, claim.doubt) if claim.doubt else None
 
 
 def allocate(
@@ -218,7 +209,7 @@ def allocate(
         selector = claim.allocation.node_selector
         is_selected = selector.matches(node, labels) if selector else True
         if not is_selected:
-            answer = Feasibility.UNCHECKED if is_selected is None else Feasibility.NEVER
+            answer = Verdict.UNCHECKED if is_selected is None else Verdict.NEVER
             return AllocationResult(answer, f"{claim.name} is already allocated, for certain nodes only")
         for result in claim.allocation.results:
             name = f"{claim.name}/{result.request}" if len(claims) > 1 else result.request
@@ -227,19 +218,19 @@ def allocate(
     pending = [claim for claim in claims if not claim.allocation]
     if not any(claim.requests for claim in pending):
         return AllocationResult(
-            Feasibility.FITS, f"already allocated: {_describe_choice(held) or 'nothing is asked for'}", held
+            Verdict.FITS, f"already allocated: {_describe_choice(held) or 'nothing is asked for'}", held
         )
     try:
         problem = _Problem(pending, catalog.devices_for(node, labels), catalog, prefixed=len(claims) > 1)
         outcome = problem.outcome()
     except Unevaluable as error:
-        return AllocationResult(Feasibility.UNCHECKED, str(error), scheduler_error=str(error))
+        return AllocationResult(Verdict.UNCHECKED, str(error), scheduler_error=str(error))
     except TooHard:
         outcome = AllocationResult(
-            Feasibility.UNCHECKED, "there are too many ways to choose the devices; the search was given up"
+            Verdict.UNCHECKED, "there are too many ways to choose the devices; the search was given up"
         )
-    if outcome.answer is Feasibility.FITS and not catalog.knows_use:
+    if outcome.answer is Verdict.FITS and not catalog.knows_use:
         reason = "the devices exist, but you may not list claims, so it is not known whether they are free"
-        outcome = AllocationResult(Feasibility.UNCHECKED, reason)
+        outcome = AllocationResult(Verdict.UNCHECKED, reason)
     devices = held | outcome.devices if outcome.devices else {}
     return replace(outcome, devices=devices, scheduler_error=problem.scheduler_error)

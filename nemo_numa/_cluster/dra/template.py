@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 
-from nemo_numa._cluster.dra.allocator import Feasibility, allocate
+from nemo_numa._cluster.admission.alignment import Verdict
+from nemo_numa._cluster.dra.allocator import allocate
 from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, read_claim
 from nemo_numa._cluster.dra.devices import DeviceCatalog, DraDevice
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, TEMPLATE
@@ -144,9 +145,9 @@ def write_template(catalog: DeviceCatalog, options: TemplateOptions) -> Generate
         raise InputError("claim-cannot-fit", f"the claim would have {len(requests)} requests", remedy)
     claim = read_claim(as_object(template, "the template"), options.name)
     outcome = allocate([claim], replace(catalog, taken=set(), knows_use=True), node)
-    if outcome.answer is Feasibility.NEVER:
+    if outcome.answer is Verdict.NEVER:
         raise InputError("claim-cannot-fit", f"on {node}, {outcome.reason}", remedy)
     warnings = list(pairing.warnings)
-    if outcome.answer is Feasibility.UNCHECKED:
+    if outcome.answer is Verdict.UNCHECKED:
         warnings.append(Notice("claims-caveat", f"on {node}, {outcome.reason}", "try the template with one pod"))
     return GeneratedTemplate(template, node, pairing.attribute or "address", warnings)

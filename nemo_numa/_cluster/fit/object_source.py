@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from nemo_numa._cluster.api import ApiError, ClusterApi, MissingApi
 from nemo_numa._cluster.connection import ClusterTarget, connect
@@ -22,24 +21,9 @@ class NoSlicesError(InputError):
     """No DRA devices can be seen."""
 
 
-class ObjectSource(Protocol):
-    def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
-        """One object by name, such as a TrainJob's runtime."""
+class SavedObjects:
+    """Answers as `LiveCluster` does, from what kubectl get printed."""
 
-    def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
-        """The nodes, as the first of these schedulers that has topology objects sees them.
-
-        With `required=False`, missing nodes or topology objects are no error.
-        """
-
-    def classes(self) -> DeviceCatalog:
-        """Only DRA's device classes, which are few. The result is empty where none can be seen."""
-
-    def catalog(self) -> DeviceCatalog:
-        """DRA's devices, classes and claims. Raises NoSlicesError where no devices can be seen."""
-
-
-class _Files:
     def __init__(self, paths: Sequence[str]) -> None:
         self._name = " with ".join(map(display_name, paths))
         self._objects = [found for path in paths for found in read_objects(path)]
@@ -72,6 +56,7 @@ class LiveCluster:
         self._cluster = cluster
 
     def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
+        """One object by name, such as a TrainJob's runtime."""
         namespace = "" if kind is CLUSTER_RUNTIME else namespace or "default"
         found = self._cluster.get(kind, name, namespace) if name else None
         return as_object(found, "the cluster") if found else None
@@ -91,6 +76,10 @@ class LiveCluster:
             return None
 
     def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
+        """The nodes, as the first of these schedulers that has topology objects sees them.
+
+        With `required=False`, missing topology objects are no error.
+        """
         nodes = self._list(NODE)
         if not nodes:
             raise InputError("no-nodes", f"context {self._cluster.context} has no nodes", "choose another --context")
@@ -110,6 +99,7 @@ class LiveCluster:
         return read_inventory(nodes, (served or schedulers)[0])
 
     def classes(self) -> DeviceCatalog:
+        """Only DRA's device classes, which are few. The result is empty where none can be seen."""
         classes = self._list_if_allowed(dra.DEVICE_CLASS)
         return replace(read_catalog(classes or []), has_all_classes=classes is not None)
 
@@ -119,6 +109,7 @@ class LiveCluster:
         return read_catalog(slices).with_classes_and_claims_of(self.classes())
 
     def catalog(self) -> DeviceCatalog:
+        """DRA's devices, classes and claims. Raises NoSlicesError where no devices can be seen."""
         slices = self._list_if_allowed(dra.SLICE)
         if not slices:
             cause = f"context {self._cluster.context} shows no ResourceSlices of {dra.SLICE.api_version}"
@@ -132,6 +123,9 @@ class LiveCluster:
         return replace(catalog, has_all_classes=True, knows_use=claims is not None)
 
 
+ObjectSource = SavedObjects | LiveCluster
+
+
 def open_source(where: Sequence[str] | ClusterTarget) -> ObjectSource:
     """`where` is the paths of saved files, or a cluster to connect to."""
-    return LiveCluster(connect(where)) if isinstance(where, ClusterTarget) else _Files(where)
+    return LiveCluster(connect(where)) if isinstance(where, ClusterTarget) else SavedObjects(where)

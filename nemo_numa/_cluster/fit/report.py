@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.fit.verdict import NodeFit, Verdict, judge
+from nemo_numa._cluster.fit.verdict import NodeFit, judge
 from nemo_numa._cluster.model.nodes import ClusterNode, Inventory
 from nemo_numa._cluster.model.quantity import Amounts, format_quantity
 from nemo_numa._cluster.model.workload import Workload

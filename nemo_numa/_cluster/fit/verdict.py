@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from enum import Enum
 
 from nemo_numa._cluster.admission import kubelet, topology_match
-from nemo_numa._cluster.admission.alignment import Rejection, describe_free
+from nemo_numa._cluster.admission.alignment import Rejection, Verdict, describe_free
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_quantity, is_extended, is_memory, total
@@ -14,20 +13,6 @@ from nemo_numa._cluster.model.topology import Zone, ZoneTopology
 from nemo_numa._cluster.model.workload import Workload, single_container
 from nemo_numa._cluster.names import Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-
-
-class Verdict(str, Enum):
-    """What becomes of a pod on a node. The best verdict comes first."""
-
-    FITS = "fits"  # The pod runs now, aligned.
-    UNCHECKED = "unchecked"  # The pod runs, perhaps unaligned.
-    WAITS = "waits"  # The pod stays Pending for now.
-    REFUSED = "refused"  # The scheduler sends the pod to the node, and the kubelet fails it.
-    NEVER = "never"  # The pod would stay Pending even if the node were empty.
-
-    @property
-    def runs(self) -> bool:
-        return self in (Verdict.FITS, Verdict.UNCHECKED)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.dra.allocator import AllocationResult, Feasibility, allocate
+from nemo_numa._cluster.dra.allocator import AllocationResult, allocate
 from nemo_numa._cluster.dra.claims import Claim, claim_for_counts
 from nemo_numa._cluster.dra.devices import DeviceCatalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
 from nemo_numa._cluster.fit.report import FitReport, fit_warnings, judge_and_score
-from nemo_numa._cluster.fit.verdict import NodeFit, Verdict
+from nemo_numa._cluster.fit.verdict import NodeFit
 from nemo_numa._cluster.model.nodes import ClusterNode, Inventory
 from nemo_numa._cluster.model.quantity import total, whole
 from nemo_numa._cluster.model.workload import CLAIMS_LEFT_OUT, REQUESTS_NOTHING, Workload
@@ -152,14 +153,14 @@ def _spread_scheduler_error(
     for name, outcome in outcomes.items():
         if outcome.scheduler_error and name not in filtered_out:
             reason = f"there is room, but on {name} the scheduler may stop: {outcome.scheduler_error}"
-            doubt = AllocationResult(Feasibility.UNCHECKED, reason)
-            return {node: doubt if found.answer is Feasibility.FITS else found for node, found in outcomes.items()}
+            doubt = AllocationResult(Verdict.UNCHECKED, reason)
+            return {node: doubt if found.answer is Verdict.FITS else found for node, found in outcomes.items()}
     return outcomes
 
 
 def _combined(pod: NodeFit, outcome: AllocationResult, node: ClusterNode) -> NodeFit:
     """The worse of the two verdicts. DRA's devices give the kubelet no NUMA hints, so neither changes the other."""
-    verdict = Verdict(outcome.answer.value)
+    verdict = outcome.answer
     passes = pod.scheduler_passes and verdict is Verdict.FITS
     pod = replace(pod, scheduler_passes=passes, score=pod.score if passes and node.topology else None)
     if pod.verdict is Verdict.NEVER or (verdict.runs and not pod.verdict.runs):

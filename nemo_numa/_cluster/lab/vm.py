@@ -103,10 +103,6 @@ def _check_not_pending(lab: Lab) -> None:
         raise InputError("lab-pending", cause, remedy)
 
 
-def _without_open_request(lab: Lab) -> Lab:
-    return lab.model_copy(update={"requested_at": None})
-
-
 def _same_machine(first: Lab, second: Lab) -> bool:
     ignored = {"mark", "requested_at"}
     return first.model_dump(exclude=ignored) == second.model_dump(exclude=ignored)
@@ -148,7 +144,7 @@ def resume_vm(lab: Lab, *, start: bool) -> Lab:
         recorded = load_lab(lab.name)
         if recorded is None or recorded.mark != lab.mark or (start and not find_vm(lab)):
             raise _changed_meanwhile(lab.name)
-        lab = _without_open_request(lab)
+        lab = lab.model_copy(update={"requested_at": None})
         if lab != recorded:
             lab.save()
         if start:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+
+from pydantic import AliasChoices, Field
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS, GpuVendor, gpu_resource
 from nemo_numa._cluster.model.constraints import Taint
@@ -98,17 +99,8 @@ class _NodeInfo(Part):
 
 class _NodeStatus(Part):
     node_info: _NodeInfo = EMPTY
-    allocatable: dict[str, Quantity] = EMPTY
-    capacity: dict[str, Quantity] = EMPTY
+    allocatable: dict[str, Quantity] = Field(EMPTY, validation_alias=AliasChoices("allocatable", "capacity"))
     conditions: Many[_NodeCondition] = ()
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("allocatable") in ("", []):
-            del fields["allocatable"]
-        if fields.get("allocatable"):
-            fields.pop("capacity", None)  # Capacity is read only where allocatable is missing.
-        return fields
 
 
 class _NodeObject(Part):
@@ -132,7 +124,7 @@ def _keeps_pods_away(taint: Taint) -> bool:
 
 def _read_node(found: Manifest, topology: ZoneTopology | None) -> ClusterNode:
     node = found.read(_NodeObject)
-    allocatable = node.status.allocatable or node.status.capacity
+    allocatable = node.status.allocatable
     if topology:  # The Node counts the memory of every zone.
         allocatable = {
             name: max(amount - topology.memory_left_out.get(name, 0), 0) for name, amount in allocatable.items()

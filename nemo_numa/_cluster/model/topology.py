@@ -96,13 +96,6 @@ class _ZoneResource(Named):
     allocatable: Quantity = 0
     capacity: Quantity = 0
 
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        for key in ("allocatable", "capacity"):
-            if not fields.get(key):
-                fields.pop(key, None)
-        return fields
-
 
 class _ZoneObject(Named):
     type: Text = ""

@@ -75,17 +75,11 @@ def _selects(selector: dict[str, str], node: ClusterNode) -> bool:
 
 def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: InstallSettings) -> None:
     """Warn if the exporter would miss a GPU node, or the scheduler would have no node to run on."""
-    missed = []
-    scheduler_has_node = not settings.infra_selector
-    for node in nodes:
-        if node.gpus and not _selects(settings.gpu_selector, node):
-            missed.append(node.name)
-        if _selects(settings.infra_selector, node):
-            scheduler_has_node = True
+    missed = [node.name for node in nodes if node.gpus and not _selects(settings.gpu_selector, node)]
     remedy = "correct the selector, or label the nodes"
     if missed:
         changes.warn("gpu-nodes-missed", f"--gpu-node-selector misses these GPU nodes: {some_names(missed)}", remedy)
-    if not scheduler_has_node:
+    if settings.infra_selector and not any(_selects(settings.infra_selector, node) for node in nodes):
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 

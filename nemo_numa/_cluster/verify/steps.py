@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
-from nemo_numa._cluster.fit.verdict import NodeFit, Verdict, judge
+from nemo_numa._cluster.fit.verdict import NodeFit, judge
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.quantity import ONE

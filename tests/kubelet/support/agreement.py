@@ -2,7 +2,8 @@
 
 import re
 
-from nemo_numa._cluster.fit.verdict import Verdict, judge
+from nemo_numa._cluster.admission.alignment import Verdict
+from nemo_numa._cluster.fit.verdict import judge
 from nemo_numa._cluster.model.nodes import read_inventory
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.workload import read_pod
