@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+from unittest import mock
 
 import pytest
 import yaml
@@ -8,13 +9,14 @@ import yaml
 from nemo_numa._cluster import names
 from nemo_numa._cluster.names import POD
 from nemo_numa._cluster.schedulers import PROFILES
+from nemo_numa._rank.errors import InputError
 from tests.cluster.support.control_plane import BIN, control_plane
 from tests.cluster.support.dra import judge_on
 from tests.cluster.support.gpu_node import running_gpu_node
 from tests.cluster.support.installation import install, mark_ready
 from tests.cluster.support.objects import listing
 from tests.support.in_process import cluster_command
-from tests.support.paths import require_program
+from tests.support.paths import ROOT, require_program
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups, and before -m deselects.
@@ -23,6 +25,25 @@ def pytest_collection_modifyitems(items):
         if "plane" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.xdist_group("apiserver"))
+
+
+@pytest.fixture(scope="session")
+def _manual():
+    return "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
+
+
+@pytest.fixture(autouse=True)
+def _every_error_is_in_the_manual(_manual):
+    codes = set()
+    make_error = InputError.__init__
+
+    def recording(error, code, *details):
+        codes.add(code)
+        make_error(error, code, *details)
+
+    with mock.patch.object(InputError, "__init__", recording):
+        yield
+    assert [code for code in codes if f"`{code}`" not in _manual] == []
 
 
 @pytest.fixture(scope="session")

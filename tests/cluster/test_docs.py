@@ -1,7 +1,6 @@
 """The Kubernetes pages name all that there is, and their examples run."""
 
 import json
-import re
 import shlex
 
 from nemo_numa._cluster.names import TRAIN_JOB
@@ -13,23 +12,6 @@ from tests.support.in_process import cluster_command
 from tests.support.paths import ROOT
 
 REFERENCE = "\n".join(path.read_text() for path in sorted((ROOT / "docs").glob("kubernetes*.md")))
-
-
-def documented_error_codes():
-    """Those in the first column of any page's table under the heading "Error codes"."""
-    sections = re.findall(r"^#+ Error codes\n(.*?)(?=^#|\Z)", REFERENCE, re.MULTILINE | re.DOTALL)
-    first_cells = re.findall(r"^\|([^|]*)\|", "".join(sections), re.MULTILINE)
-    return set(re.findall(r"`([a-z-]+)`", "".join(first_cells)))
-
-
-def test_the_reference_has_every_error_code():
-    sources = [
-        *(ROOT / "nemo_numa" / "_cluster").rglob("*.py"),
-        *(ROOT / "nemo_numa" / "_cli" / "cluster").glob("*.py"),
-    ]
-    codes = {code for path in sources for code in re.findall(r'(?:Error|cls)\(\s*"([a-z-]+)",', path.read_text())}
-    codes |= {"unwritable-file", "invalid-object"}  # Raised by the shared file writer and validator.
-    assert documented_error_codes() == codes
 
 
 def test_the_reference_has_the_keys_of_fits_nodes(fit):

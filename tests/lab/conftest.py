@@ -90,13 +90,21 @@ class Cloud:
         self._file.write_text(json.dumps(state))
 
 
+@pytest.fixture(scope="session")
+def gcloud_bytecode(tmp_path_factory):
+    """gcloud's own folder is read-only in the sandbox, so each of its hundred starts would compile it again."""
+    return tmp_path_factory.mktemp("gcloud-bytecode")
+
+
 @pytest.fixture
-def laptop(tmp_path):
+def laptop(tmp_path, gcloud_bytecode):
     require_program("bwrap")
     gcloud = require_program("gcloud", TOOLS / "gcloud" / "bin")
     kubectl = require_program("kubectl", TOOLS / "kubernetes" / "bin")
     env = {"CLOUDSDK_CONFIG": tmp_path / "gcloud", "CLOUDSDK_PYTHON": Path(gcloud).with_name("python")}
-    with contextlib.closing(Sandbox(tmp_path, [gcloud, kubectl], {**GCLOUD_SETTINGS, **env}, uid=1000)) as sandbox:
+    env["CLOUDSDK_PYTHON_ARGS"] = f"-X pycache_prefix={gcloud_bytecode}"
+    sandbox = Sandbox(tmp_path, [gcloud, kubectl], {**GCLOUD_SETTINGS, **env}, uid=1000, shared=gcloud_bytecode)
+    with contextlib.closing(sandbox):
         yield sandbox
 
 

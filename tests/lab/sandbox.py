@@ -16,8 +16,8 @@ STANDINS = Path(__file__).with_name("standins")
 
 
 class Sandbox:
-    def __init__(self, home, programs, env, uid):
-        """`programs` come first on PATH."""
+    def __init__(self, home, programs, env, uid, shared=None):
+        """`programs` come first on PATH. `shared` is a writable folder that outlives the sandbox."""
         self.home = home
         (home / "bin").mkdir()
         for program in programs:
@@ -27,6 +27,7 @@ class Sandbox:
         command += ["--uid", uid, "--gid", uid, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         command += ["--tmpfs", "/run", "--tmpfs", "/var/tmp", "--bind", home, home, "--chdir", home]
         command += ["--ro-bind", home / "passwd", "/etc/passwd", *(["--cap-add", "ALL"] if uid == 0 else [])]
+        command += ["--bind", shared, shared] if shared else []
         path = f"{home}/bin:{Path(sys.executable).parent}:/usr/bin:/bin"
         env = {"HOME": home, "TMPDIR": "/var/tmp", "PATH": path, "PYTHONPATH": ROOT, **env}
         self._process = subprocess.Popen(

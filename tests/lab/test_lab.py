@@ -24,6 +24,7 @@ PAGE = (ROOT / "docs" / "kubernetes-lab.md").read_text()
 def assert_error(result, code, *words):
     assert result.returncode == 2, result.stdout + result.stderr
     assert "Traceback" not in result.stderr
+    assert f"`{code}`" in PAGE or code in ("invalid-option", "not-confirmed")  # All commands share those two.
     for word in (f"(code={code})", "Remedy:", *words):
         assert word in result.stderr.splitlines()[-1], result.stderr
 

@@ -16,9 +16,10 @@ SCRIPT = ROOT / "nemo_numa" / "_cluster" / "lab" / "node-setup.sh"
 SET_UP = f"bash {SCRIPT} rendered/kubelet-config.yaml"
 
 
-@pytest.fixture(autouse=True)
-def rendered(host):
+@pytest.fixture
+def host(host):
     cluster_command("render", host.root / "rendered")
+    return host
 
 
 def test_shellcheck_finds_nothing():

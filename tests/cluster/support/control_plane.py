@@ -128,14 +128,16 @@ class ControlPlane:
 
         eventually(backdate)
 
-    def unserve(self, kind):
-        self.api.delete(names.CRD, kind.crd)
-        eventually(lambda: not self.api.get(names.CRD, kind.crd) and not self.api.serves(kind))
+    def unserve(self, *kinds):
+        """The server takes a while over each CRD, so all are deleted before any is waited for."""
+        kinds = [kind for kind in kinds if self.api.get(names.CRD, kind.crd) or self.api.serves(kind)]
+        for kind in kinds:
+            self.api.delete(names.CRD, kind.crd)
+        eventually(lambda: not any(self.api.get(names.CRD, kind.crd) or self.api.serves(kind) for kind in kinds))
 
     def reset(self):
         """Back to an empty cluster. No controller runs, so this also does the namespace controller's work."""
-        for kind in (*CUSTOM_KINDS, VOLCANO_JOB, VOLCANO_QUEUE):
-            self.unserve(kind)
+        self.unserve(*CUSTOM_KINDS, VOLCANO_JOB, VOLCANO_QUEUE)
         self.api.request("DELETE", names.NODE.path())
         for kind in (names.CLUSTER_ROLE, names.CLUSTER_ROLE_BINDING):
             self.api.request("DELETE", kind.path(), labelSelector="!kubernetes.io/bootstrapping")
