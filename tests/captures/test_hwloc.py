@@ -75,12 +75,15 @@ def test_each_partition_of_an_amd_gpu_is_a_gpu(tmp_path, name, strays):
     assert (nodes_of(result), result.ranks[4].gpu_pci) == ([1, 1, 1, 0, 0, 0], "0000:02:00.1")
 
 
-@pytest.mark.parametrize("subtype", ["", 'subtype="HBM"', 'subtype="GPUMemory"'])
+@pytest.mark.parametrize(
+    ("subtype", "host_memory"), [("", "bind:0-2"), ('subtype="HBM"', "bind:0-2"), ('subtype="GPUMemory"', "bind:0-1")]
+)
 @pytest.mark.parametrize("cpus", ["0x00000033", "0x000000ff"])
-def test_a_node_that_is_only_near_cpus_does_not_get_them(tmp_path, subtype, cpus):
+def test_a_node_that_is_only_near_cpus_does_not_get_them(tmp_path, subtype, host_memory, cpus):
     extra = f'<object type="NUMANode" {subtype} os_index="2" cpuset="{cpus}" local_memory="1073741824"/>'
-    result = plan_file(edited(tmp_path, HWLOC, (NODE_0, extra + NODE_0)), memory="host")
-    assert (nodes_of(result), memory_of(result)) == ([1, 0], ["bind:0-1"] * 2)
+    allowed = ('allowed_nodeset="0x00000003"', 'allowed_nodeset="0x00000007"')  # CUDA needs a GPU's memory node.
+    result = plan_file(edited(tmp_path, HWLOC, (NODE_0, extra + NODE_0), allowed), memory="host")
+    assert (nodes_of(result), memory_of(result)) == ([1, 0], [host_memory] * 2)
 
 
 @pytest.mark.parametrize("memory_too", [False, True])
