@@ -19,7 +19,7 @@ def where():
     block = mmap.mmap(-1, PAGES * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
     block.madvise(mmap.MADV_DONTDUMP)  # Keeps the block apart from its neighbours in numa_maps.
     block.write(b"x" * len(block))
-    with open("/proc/self/numa_maps") as maps:
+    with open("/proc/thread-self/numa_maps") as maps:
         words = [line.replace(" (many)", "-many").split() for line in maps if f" anon={PAGES} " in line][-1]
     report["cpus"] = sorted(os.sched_getaffinity(0))
     report["policy"] = words[1]
