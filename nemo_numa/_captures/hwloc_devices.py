@@ -24,7 +24,7 @@ _OPENFABRICS, _OPENFABRICS_BIT = 3, 1 << 5  # Version 3 turned the kinds of OS d
 
 
 @dataclass(frozen=True)
-class _Device:
+class _HwlocDevice:
     location: Location
     pci_class: int
     vendor: int
@@ -51,7 +51,7 @@ class HwlocDevices:
         self._version = version
         self._devices = list(self._walk(root, root, ()))
 
-    def _walk(self, element: Element, holder: Element, path: tuple[str, ...]) -> Iterator[_Device]:
+    def _walk(self, element: Element, holder: Element, path: tuple[str, ...]) -> Iterator[_HwlocDevice]:
         """`holder` is the nearest object above that has CPUs. hwloc found those CPUs local to the devices below it."""
         kind = element.get("type")
         if kind == "PCIDev":
@@ -59,7 +59,7 @@ class HwlocDevices:
             gigabytes = attribute(element, "pci_link_speed", speed)
             link_rate = round(gigabytes * 8, 1) if gigabytes else None
             os_devices = element.findall("object[@type='OSDev']")
-            yield _Device(location, *required(element, "pci_type", _pci_ids), link_rate, os_devices)
+            yield _HwlocDevice(location, *required(element, "pci_type", _pci_ids), link_rate, os_devices)
         elif kind == "Bridge":
             path = (*path, attribute(element, "pci_busid", normalize_address) or _host_bridge(element))
         elif element.get("cpuset"):
@@ -81,7 +81,7 @@ class HwlocDevices:
             return in_order([each.as_gpu(each.location) for each in nvidia], numberings)
         return self._amd_gpus(amd, _RSMI_NAME if seen_by_amd else _OPENCL_NAME)
 
-    def _amd_gpus(self, packages: list[_Device], name: str) -> tuple[Gpu, ...]:
+    def _amd_gpus(self, packages: list[_HwlocDevice], name: str) -> tuple[Gpu, ...]:
         """A partitioned GPU has one OS device for each partition: rsmi0 to rsmi5 for an MI300A in CPX mode."""
         numbers = [_numbers(package.os_devices, name) for package in packages]
         # hwloc hangs a partition above the PCI devices if it finds no device with the partition's address. The

@@ -16,6 +16,7 @@ _Schema = TypeVar("_Schema", bound="Schema")
 Many = Annotated[tuple[_Item, ...], Field(fail_fast=True)]
 EMPTY: Any = {}  # The default of a mapping, or of a nested schema that then takes its own defaults.
 
+_SECTIONS = ("metadata", "spec", "status", "devices")  # Schemas reach into these by AliasPath, with no nested schema.
 _SHOWN = 40  # Characters of a bad value.
 _EXPECTED_BY_ERROR_TYPE = {
     "bool_type": "true or false",
@@ -56,7 +57,11 @@ class Schema(BaseModel):
             value = EMPTY
         if not isinstance(value, dict):
             return value
-        return cls.prepare({key: field for key, field in value.items() if field is not None})
+        fields = _drop_nulls(value)
+        for section in _SECTIONS:
+            if isinstance(fields.get(section), dict):
+                fields[section] = _drop_nulls(fields[section])
+        return cls.prepare(fields)
 
     @classmethod
     def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +73,10 @@ class Schema(BaseModel):
         if flaw.found is None:
             return invalid_object(place, f"{flaw.path} is missing", "add that field")
         return invalid_object(place, f"{flaw.path} is {flaw.found}, but must be {flaw.expected}")
+
+
+def _drop_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: field for key, field in mapping.items() if field is not None}
 
 
 def invalid_object(place: str, problem: str, remedy: str = "correct that field") -> InputError:
@@ -85,7 +94,7 @@ def validate(schema: type[_Schema], value: object, place: str) -> _Schema:
         key, problem, remedy = raised.args
         raise invalid_object(place, f"{_path(*error['loc'], key)} {problem}", remedy)
     found = None if error["type"] == "missing" else _shown(error["input"])
-    expected = str(raised or _EXPECTED_BY_ERROR_TYPE.get(error["type"], error["msg"]))
+    expected = str(raised or _EXPECTED_BY_ERROR_TYPE.get(error["type"], error["msg"].removeprefix("Input should be ")))
     raise schema.refusal(Flaw(_path(*error["loc"]), found, expected), place)
 
 

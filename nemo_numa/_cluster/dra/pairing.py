@@ -41,7 +41,7 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class _Group:
+class _DeviceGroup:
     gpus: list[DraDevice]
     nics: list[DraDevice]
 
@@ -55,12 +55,12 @@ def _known_values(device: DraDevice, attribute: str) -> tuple[Attribute, ...]:
     return tuple(member for member in device.members(attribute) if member.value != -1)  # -1 is an unknown NUMA node.
 
 
-def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> list[_Group]:
+def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> list[_DeviceGroup]:
     """The GPUs that have the same value of the attribute, each group with its NICs. The largest groups come first."""
-    groups: dict[tuple[Attribute, ...], _Group] = {}
+    groups: dict[tuple[Attribute, ...], _DeviceGroup] = {}
     for gpu in gpus:
         if values := _known_values(gpu, attribute):
-            groups.setdefault(values, _Group([], [])).gpus.append(gpu)
+            groups.setdefault(values, _DeviceGroup([], [])).gpus.append(gpu)
     for nic in nics:
         # A NIC whose attribute is a list may match several groups. It joins the group that matches earliest in its
         # list and earliest in the group's list. So a NIC on the nodes [1, 0] joins the GPUs on node 1.
@@ -74,7 +74,7 @@ def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> lis
     return sorted(useful, key=lambda group: -len(group.gpus))
 
 
-def _fill(groups: list[_Group], count: int) -> list[tuple[Choice, Choice]]:
+def _fill(groups: list[_DeviceGroup], count: int) -> list[tuple[Choice, Choice]]:
     """Take `count` GPUs, group by group, with their NICs. The result is empty if the groups have too few GPUs.
 
     Part of a group gets its share of the NICs, rounded up. So 1 GPU of a group with 2 GPUs and 3 NICs gets 2 NICs.

@@ -1,0 +1,23 @@
+"""A field that is left empty in YAML is null, which Kubernetes takes for an absent field."""
+
+import pytest
+
+from nemo_numa._cluster.dra.claims import Allocation, DeviceOption, _PodWithClaims
+from nemo_numa._common.validation import validate
+from nemo_numa._rank.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (_PodWithClaims, {"spec": {"resourceClaims": None}, "status": {"resourceClaimStatuses": None}}),
+        (Allocation, {"devices": {"results": None}}),
+    ],
+)
+def test_null_within_a_section_is_absent(schema, value):
+    assert validate(schema, value, "pod.yaml") == validate(schema, {}, "pod.yaml")
+
+
+def test_wrong_choice_is_worded_plainly():
+    with pytest.raises(InputError, match="allocationMode is 'Some', but must be 'ExactCount' or 'All'"):
+        validate(DeviceOption, {"name": "gpu", "deviceClassName": "gpu", "allocationMode": "Some"}, "claim.yaml")
