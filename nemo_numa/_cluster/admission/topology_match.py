@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from nemo_numa._cluster.admission.alignment import Rejection, Zones, take
+from nemo_numa._cluster.admission.alignment import Rejection, Zones
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, is_extended, is_memory, peak, total, whole
 from nemo_numa._cluster.model.topology import Zone
@@ -96,7 +96,7 @@ def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:
             amounts = {name: need for name, need in needs.items() if need}
             return Rejection(message, amounts or None, zones)
         if uses_up and chosen:
-            zones = take(needs, zones, [chosen])
+            zones = [zone.without(needs) if zone is chosen else zone for zone in zones]
     return None
 
 
@@ -120,7 +120,7 @@ def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> i
     return min(scores, default=0)
 
 
-def score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
+def _score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
     """The node's score, from 0 to 100. A pod that is not Guaranteed scores 100 everywhere."""
     if not workload.guaranteed:
         return _MAX_SCORE
@@ -131,3 +131,7 @@ def score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
         return _lowest_zone_score(_pod_requests(workload), topology.zones, strategy)
     scores = [_lowest_zone_score(container.requests, topology.zones, strategy) for container in workload.containers]
     return sum(scores) // len(scores)
+
+
+def scores(workload: Workload, candidates: list[ClusterNode], strategy: Strategy) -> dict[str, int]:
+    return {node.name: _score(workload, node, strategy) for node in candidates}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 from nemo_numa._cluster.api import ClusterApi
-from nemo_numa._cluster.helm.charts import ChartChoice
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.model.nodes import ClusterNode, gpu_vendor, read_nodes
 from nemo_numa._cluster.names import (
@@ -76,23 +75,15 @@ def _selects(selector: dict[str, str], node: ClusterNode) -> bool:
 
 def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: InstallSettings) -> None:
     """Warn if the exporter would miss a GPU node, or the scheduler would have no node to run on."""
-    missed = []
-    scheduler_has_node = not settings.infra_selector
-    for node in nodes:
-        if node.gpus and not _selects(settings.gpu_selector, node):
-            missed.append(node.name)
-        if _selects(settings.infra_selector, node):
-            scheduler_has_node = True
+    missed = [node.name for node in nodes if node.gpus and not _selects(settings.gpu_selector, node)]
     remedy = "correct the selector, or label the nodes"
     if missed:
         changes.warn("gpu-nodes-missed", f"--gpu-node-selector misses these GPU nodes: {some_names(missed)}", remedy)
-    if not scheduler_has_node:
+    if settings.infra_selector and not any(_selects(settings.infra_selector, node) for node in nodes):
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 
-def add_components(
-    changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings, choice: ChartChoice
-) -> None:
+def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings) -> None:
     """Plan the namespace, the Helm releases and the exporter's own objects."""
     scheduler = settings.scheduler
     profile = PROFILES[scheduler]
@@ -119,26 +110,26 @@ def add_components(
     crd = cluster.get(CRD, scheduler.topology_kind.crd)
     # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
     create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
-    for release in profile.releases(settings, choice, version, create_crd=create_crd):
+    for release in profile.releases(settings, version, create_crd=create_crd):
         if runs_our_exporter or release.name != profile.exporter_release:
             verb = "upgrade" if release.name in installed else "install"
             action = partial(helm.install, release, settings.namespace, scheduler.selector)
             changes.add(f"{verb} Helm release {settings.namespace}/{release.name} from {release.chart}", action)
-    exporter = profile.exporter_parts(settings)
+    exporter = profile.exporter_manifests(settings)
     if not foreign_exporter:
-        for manifest in exporter.manifests:
+        for manifest in exporter:
             _add_manifest(changes, cluster, manifest, scheduler)
-        changes.warnings += exporter.warnings
-    _revoke_other_grants(changes, cluster, scheduler, exporter.manifests)
+        if profile.default_exporter_warning and not settings.exporter_image:
+            changes.warnings.append(profile.default_exporter_warning)
+    _revoke_other_grants(changes, cluster, scheduler, exporter)
 
 
 def _revoke_other_grants(changes: Changes, cluster: ClusterApi, scheduler: Scheduler, wanted: list[Object]) -> None:
     """An upgrade takes back the permissions that the installation no longer needs."""
     for kind in (CLUSTER_ROLE_BINDING, CLUSTER_ROLE):
         for found in cluster.list(kind, labels=scheduler.selector):
-            label = label_of({**found, "kind": kind.name})
-            if label not in map(label_of, wanted):
-                changes.add(f"delete {label}", partial(cluster.delete, kind, found["metadata"]["name"]))
+            if label_of(found) not in map(label_of, wanted):
+                changes.add(f"delete {label_of(found)}", partial(cluster.delete, kind, found["metadata"]["name"]))
 
 
 def add_runtimes(changes: Changes, cluster: ClusterApi, settings: InstallSettings, references: list[str]) -> None:
