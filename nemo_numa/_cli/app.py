@@ -27,6 +27,7 @@ _COMMANDS = (
     "bench",
     "nccl-test",
     "cluster",
+    "site",
 )
 
 
