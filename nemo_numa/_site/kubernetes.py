@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 
 from nemo_numa._cluster import gpus
-from nemo_numa._cluster.names import DAEMON_SET, NAMESPACE, Kind, Object
+from nemo_numa._cluster.names import DAEMON_SET, NAMESPACE, ApiKind, Object
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._monitor import DEFAULT_ADDRESS, PORT, STATE_FOLDER
 from nemo_numa._rank.errors import InputError
@@ -19,8 +19,8 @@ from nemo_numa._site.installation import Installation, Step
 PLACEHOLDER_IMAGE = f"registry.example.com/{NAME}:{VERSION}"
 _LABELS = {"app.kubernetes.io/name": NAME}
 _CONTAINER = "monitor"
-_NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
-_POD_MONITOR = Kind("PodMonitor", "monitoring.coreos.com/v1", "podmonitors")
+_NETWORK_POLICY = ApiKind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
+_POD_MONITOR = ApiKind("PodMonitor", "monitoring.coreos.com/v1", "podmonitors")
 _HEADER = "# Written by `nemo-numa site kubernetes`.\n"
 
 
