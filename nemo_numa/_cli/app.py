@@ -5,30 +5,34 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from nemo_numa._cli.streams import OutputLost, guarded_stderr, guarded_stdout
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.version import VERSION
 
-# Each name is a module of this package, with `register(app)`.
-_COMMANDS = (
-    "run",
-    "submit",
-    "check",
-    "plan",
-    "capture",
-    "audit",
-    "monitor",
-    "report",
-    "compare",
-    "bench",
-    "nccl-test",
-    "cluster",
-    "site",
-)
+# Commands by their reader, as the manual's folders are. Each name is a module of this package, with `register(app)`.
+_COMMANDS_BY_HEADING = {
+    "Commands for training": ("run", "submit", "check", "report", "audit", "compare", "plan", "capture"),
+    "Commands for operators": ("site", "monitor", "bench", "nccl-test"),
+    "Commands for Kubernetes": ("cluster",),
+}
+_COMMANDS = tuple(name for names in _COMMANDS_BY_HEADING.values() for name in names)
+
+
+class _ProgramGroup(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:  # typer keeps both types private.
+        """List the commands under their headings. typer has headings only in its boxed, coloured help."""
+        width = max(map(len, _COMMANDS))
+        for heading, names in _COMMANDS_BY_HEADING.items():
+            commands = {name: self.commands[name] for name in names if name in self.commands}
+            rows = [(name.ljust(width), _summary(command.help)) for name, command in commands.items()]
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,7 +59,13 @@ def _program(
 
 
 def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_ProgramGroup,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_program)
     for command in commands:
         importlib.import_module(f"nemo_numa._cli.{command.replace('-', '_')}").register(app)
@@ -63,10 +73,14 @@ def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
     return app
 
 
+def _summary(help_text: str | None) -> str:
+    return (help_text or "").strip().partition("\n")[0]
+
+
 def _give_whole_summaries(app: typer.Typer) -> None:
     """List each command with the first line of its help, which typer would cut short."""
     for command in app.registered_commands:
-        command.short_help = (command.help or command.callback.__doc__ or "").strip().partition("\n")[0]
+        command.short_help = _summary(command.help or command.callback.__doc__)
     for group in app.registered_groups:
         if group.typer_instance:
             _give_whole_summaries(group.typer_instance)
