@@ -106,5 +106,5 @@ def test_the_page_shows_the_real_output(host):
     for local_rank in (0, 1):
         host.rank(f"hold={local_rank}:9000", node=0, env=torchrun_env(local_rank, 2))
     printed = host.run([*NEMO_NUMA, "audit", "--min-local=0"]).stdout
-    [shown] = examples("audit.md", "text")
+    [shown] = examples("training/checking.md#audit-a-running-job", "text")
     assert re.sub(r"[\d ]+", "", printed) == re.sub(r"[\d ]+", "", shown), printed

@@ -8,15 +8,15 @@ from nemo_numa._cluster.names import TRAIN_JOB
 from tests.cluster.support import dra
 from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import container, node, nrt, pod, runtime
-from tests.support.docs import examples
+from tests.support.docs import examples, text_of
 from tests.support.in_process import cluster_command
 from tests.support.paths import ROOT
 
-REFERENCE = "\n".join(path.read_text() for path in sorted((ROOT / "docs").glob("kubernetes*.md")))
+REFERENCE = text_of("kubernetes/reference.md")
 
 
 def documented_error_codes():
-    """Those in the first column of any page's table under the heading "Error codes"."""
+    """Those in the first column of a table under the heading "Error codes"."""
     sections = re.findall(r"^#+ Error codes\n(.*?)(?=^#|\Z)", REFERENCE, re.MULTILINE | re.DOTALL)
     first_cells = re.findall(r"^\|([^|]*)\|", "".join(sections), re.MULTILINE)
     return set(re.findall(r"`([a-z-]+)`", "".join(first_cells)))
@@ -41,15 +41,13 @@ def assert_shown(page, output):
 
 def test_the_pages_show_what_the_commands_print(save, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert_shown("kubernetes.md", cluster_command("render", "numa-cluster", "--kubernetes-version", "1.34").stdout)
     nodes = save("nodes.json", node("n1"), nrt("n1"), node("n2"), nrt("n2", free_gpus=(3, 3)))
     flags = ("--gpus", 4, "--cpu", 32, "--memory", "256Gi")
-    assert_shown("kubernetes-fit.md", cluster_command("fit", *flags, "--from", nodes).stdout)
+    assert_shown("kubernetes/fit.md", cluster_command("fit", *flags, "--from", nodes).stdout)
 
     devices = save("devices.json", node(), *dra.CLASSES, *dra.slices())
     template = cluster_command("claim", "--gpus", 2, "--from", devices).stdout
-    assert_shown("kubernetes-dra.md", template)
-    assert_shown("kubernetes-dra.md", cluster_command("fit", "-", "--from", devices, stdin=template).stdout)
+    assert_shown("kubernetes/dra.md", cluster_command("fit", "-", "--from", devices, stdin=template).stdout)
 
 
 def test_the_python_example(plane, make_executor):
@@ -57,7 +55,7 @@ def test_the_python_example(plane, make_executor):
     plane.create(runtime())
     cluster_command("install", "--yes", "--runtime-only", "--runtime", "torch-distributed")
     scope = {"executor": make_executor()}
-    (example,) = examples("kubernetes.md", "python")
+    (example,) = examples("kubernetes/aligned-pods.md", "python")
     exec(example, scope)
     assert scope["report"].ok
     assert scope["executor"].runtime_ref == "torch-distributed-numa-scheduler"
@@ -68,7 +66,7 @@ def test_the_commands(plane, cluster, tmp_path, monkeypatch):
     plane.create(runtime())
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pod.yaml").write_text(json.dumps(pod(container(gpus=4))))
-    pages = ("kubernetes-fit.md", "kubernetes-reference.md", "kubernetes.md")
+    pages = ("kubernetes/fit.md", "kubernetes/aligned-pods.md")
     lines = "".join(block for page in pages for block in examples(page, "sh")).replace("\\\n", "").splitlines()
     assert len(lines) > 10
     for program, *words in map(shlex.split, lines):
@@ -78,6 +76,3 @@ def test_the_commands(plane, cluster, tmp_path, monkeypatch):
         charts = CHART_FLAGS["numa-scheduler"] if words[1] == "install" else ()  # The upstream ones need a network.
         result = cluster_command(*words[1:], *charts, stdin="y\n")
         assert result.returncode == 0, (words, result.stdout, result.stderr)
-        if words[1] == "doctor":
-            shown = examples("kubernetes.md", "text")[1].splitlines()
-            assert [line for line in shown if line not in ("...", *result.stdout.splitlines())] == [], result.stdout

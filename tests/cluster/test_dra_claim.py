@@ -133,7 +133,7 @@ def test_the_page(judge, plane, upstream_crd, make_executor, tmp_path, monkeypat
 
     monkeypatch.chdir(tmp_path)
     judge.create(node(), *CLASSES, *slices())
-    for line in "".join(examples("kubernetes-dra.md", "sh")).splitlines():
+    for line in "".join(examples("kubernetes/dra.md", "sh")).splitlines():
         command, _, output = line.partition(" > ")
         program, *words = shlex.split(command)
         text = plane.kubectl(*words) if program == "kubectl" else cluster_command(*words[1:]).stdout
@@ -142,10 +142,10 @@ def test_the_page(judge, plane, upstream_crd, make_executor, tmp_path, monkeypat
 
     plane.serve(TRAIN_JOB, upstream_crd("trainjobs-v2.3.0"))
     plane.serve(CLUSTER_RUNTIME, upstream_crd("clustertrainingruntimes-v2.3.0"))
-    pod_spec = yaml.safe_load(examples("kubernetes-dra.md", "yaml")[-1])
+    pod_spec = yaml.safe_load(examples("kubernetes/dra.md", "yaml")[-1])
     plane.create(runtime("torch-dra", **pod_spec))
     scope = {"run": nemo_run, "image": "example.com/train:1"}
-    exec(examples("kubernetes-dra.md", "python")[0], scope)
+    exec(examples("kubernetes/dra.md", "python")[0], scope)
     assert "gpus-2, which is not in the namespace default" in preflight(scope["executor"]).problems[0]
     plane.kubectl("apply", "-f", "claim.yaml")
     assert preflight(scope["executor"]).ok

@@ -1,4 +1,4 @@
-"""The examples in "Is it worth it?", and the ranking in "What did it gain?"."""
+"""The measurement in "Getting started", and the ranking in "What did it gain?"."""
 
 import shlex
 from pathlib import Path
@@ -31,15 +31,8 @@ def run_apart(script, folder, env=None):
 
 
 @pytest.mark.slow
-def test_the_audit_example_goes_on_after_a_finding(tmp_path):
-    audit, _ = examples("is-it-worth-it.md", "bash")
-    said = run_apart(audit, tmp_path)
-    assert "no-ranks" in said and "audit has findings" in said
-
-
-@pytest.mark.slow
 def test_the_compare_example_ends_a_real_torchrun_and_its_workers(tmp_path):
-    _, compare = examples("is-it-worth-it.md", "bash")
+    [compare] = examples("getting-started.md#4-measure-the-gain", "bash")
     Path("train.py").write_text(ENDLESS_TRAINING)
     # Each start of torchrun takes seconds, so the test makes only two pairs.
     script = compare.replace("--steps", "--pairs 2 --log-dir logs --steps") + "cat /proc/[0-9]*/comm > left; true"
@@ -51,7 +44,7 @@ def test_the_compare_example_ends_a_real_torchrun_and_its_workers(tmp_path):
 
 @pytest.mark.slow
 def test_the_four_policies_are_ranked(tmp_path):
-    [example] = [block for block in examples("what-did-it-gain.md", "bash") if "cpus=priority" in block]
+    [example] = [block for block in examples("training/measuring.md", "bash") if "cpus=priority" in block]
     Path("launch.py").write_text(FASTER_WHEN_EXCLUSIVE)
     said = run_shell(example.replace("--steps", "--pairs 2 --steps"), tmp_path, {"NEMO_NUMA_NODES": "0"})
     assert "Result: use cpus=exclusive." in said and said.count("no measurable difference") == 3

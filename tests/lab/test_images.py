@@ -100,7 +100,7 @@ def test_the_pull_requests_and_then_a_corrected_exporter(workstation, tmp_path):
     assert_error(images(workstation), "bad-source", "--exporter")  # The corrections are neither lost nor passed off.
 
     workstation.serve(5000, "docker-registry", "serve", "registry.yaml")
-    example = shlex.split(examples("kubernetes-lab.md", "sh")[-1].replace("example.com/me", REGISTRY))
+    example = shlex.split(examples("kubernetes/lab.md", "sh")[-1].replace("example.com/me", REGISTRY))
     result = json_of(workstation.run(*example, "--builder", "buildah", "--json"))
     assert [key for key in result if f"`{key}`" not in PAGE and not key.startswith(("schema", "warning"))] == []
     assert result["pushed"]

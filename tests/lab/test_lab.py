@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 CHEAP = ("--gpu-type", "t4")
 FOLDER = ".local/state/nemo-numa/labs/nemo-numa-lab"
 VM = "projects/my-project/zones/us-central1-a/instances/nemo-numa-lab"
-PAGE = (ROOT / "docs" / "kubernetes-lab.md").read_text()
+PAGE = (ROOT / "docs/kubernetes/reference.md").read_text()
 
 
 def assert_error(result, code, *words):
@@ -104,13 +104,13 @@ def test_the_documented_a100_lab(laptop, cloud, host):
     with cloud.edit() as state:
         state["quotas"] |= {"PREEMPTIBLE_NVIDIA_A100_GPUS": {"limit": 8}, "NVIDIA_A100_GPUS": {"limit": 0}}
         state["quotas"]["A2_CPUS"] = {"limit": 0}  # A2 machines need no CPU quota.
-    create = shlex.split(examples("kubernetes-lab.md", "sh")[0].splitlines()[0])
+    create = shlex.split(examples("kubernetes/lab.md", "sh")[0].splitlines()[0])
     result = laptop.run(*create, "--zone", "europe-west4-b", "--hours", "0.5", "--scheduler", "volcano", "--yes")
     assert result.returncode == 0, result.stderr
     assert "warning:" not in result.stderr
     assert "up to $29.41 an hour" in result.stderr
     as_by_default = result.stderr.replace("europe-west4-b", "us-central1-a").replace("0.5 h", "2 h")
-    *question, _go_ahead = examples("kubernetes-lab.md", "text")[0].splitlines()
+    *question, _go_ahead = examples("kubernetes/lab.md", "text")[0].splitlines()
     assert "\n".join(question) in as_by_default.replace("$14.71", "$58.82")
     assert f"export KUBECONFIG={laptop.home / FOLDER}/kubeconfig" in result.stdout
     assert "nemo-numa cluster install --scheduler volcano" in result.stdout

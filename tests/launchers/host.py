@@ -24,8 +24,9 @@ RUN = "nemo-numa run -- "
 
 
 def documented(label):
-    """The line in the row of docs/launchers.md that has `label`."""
-    [line] = re.findall(rf"^\|[^|]*{label}[^|]*\| `(.*)` \|$", (ROOT / "docs/launchers.md").read_text(), re.MULTILINE)
+    """The line in the row of docs/training/launchers.md that has `label`."""
+    page = (ROOT / "docs/training/launchers.md").read_text()
+    [line] = re.findall(rf"^\|[^|]*{label}[^|]*\| `(.*)` \|$", page, re.MULTILINE)
     return line
 
 

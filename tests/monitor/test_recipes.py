@@ -65,7 +65,7 @@ def test_prometheus_scrapes_it_and_every_query_of_the_dashboard_has_data(host):
     _, url, _ = binding(host, "--interval=0.5")
     scrape_when(url, lambda text: len(decisions(text, "hpc_job")) == 2 and ("42", "local") in counts(text, "hpc_job"))
 
-    [page] = examples("monitor.md", "yaml")
+    [page] = examples("operators/monitor.md", "yaml")
     configuration = {**yaml.safe_load(page), "global": {"scrape_interval": "1s"}}
     target = {"targets": [urllib.parse.urlsplit(url).netloc], "labels": {"pod": "the-monitors-own"}}
     # Three more hosts, as textfiles would show them, and one host that is down.
@@ -124,8 +124,10 @@ def test_prometheus_scrapes_it_and_every_query_of_the_dashboard_has_data(host):
 
 def test_the_pages_commands_and_node_exporter_serves_the_textfile(host):
     host.rank("hold=1", node=0, env={"SLURM_JOB_ID": "4711", "SLURM_JOB_USER": "root"})
-    look, save = (block for block in examples("monitor.md", "bash") if block.startswith("nemo-numa monitor --"))
-    [shown] = examples("monitor.md", "text")
+    look, save = (
+        block for block in examples("operators/monitor.md", "bash") if block.startswith("nemo-numa monitor --")
+    )
+    [shown] = examples("operators/monitor.md", "text")
     printed = host.run(["sh", "-c", look]).stdout
     assert re.sub(r'(user|UUID)="[^"]*"', "", printed) == re.sub(r'(user|UUID)="[^"]*"', "", shown)
 

@@ -215,7 +215,7 @@ def test_the_benchmarks_own_json_fails_like_its_text(judge):
 def test_the_manuals_example_of_a_slow_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "all-reduce.log").write_text(LOG)
-    [example] = examples("is-the-fabric-healthy.md", "console")
+    [example] = examples("operators/hardware.md", "console")
     typed, *shown = example.splitlines()
     printed = command(*typed.split()[2:]).stdout.splitlines()
     assert [line.rstrip() for line in printed[-len(shown) :]] == shown

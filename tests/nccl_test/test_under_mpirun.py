@@ -167,4 +167,4 @@ def test_an_interrupt_ends_the_ranks(monkeypatch):
 
 
 def test_the_examples_in_the_docs(tmp_path):
-    assert run_examples("is-the-fabric-healthy.md", tmp_path, {"NEMO_NUMA_NODES": "0,0"}) >= 3
+    assert run_examples("operators/hardware.md#test-the-fabric", tmp_path, {"NEMO_NUMA_NODES": "0,0"}) >= 3

@@ -1,4 +1,4 @@
-"""The commands in the pages on planning work, and print what the pages show."""
+"""The commands in the page on planning work, and print what the page shows."""
 
 import shutil
 
@@ -15,14 +15,12 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["plan.md", "nics.md"])
-def test_examples(folder, page):
-    assert run_examples(page, folder)
+def test_examples(folder):
+    assert run_examples("training/plan.md", folder)
 
 
-@pytest.mark.parametrize("page", ["plan.md", "nics.md", "options.md"])
-def test_transcripts(folder, page):
-    transcripts = examples(page, "console")
+def test_transcripts(folder):
+    transcripts = examples("training/plan.md", "console")
     assert transcripts
     for transcript in transcripts:
         script, *shown = transcript.removeprefix("$ ").splitlines()

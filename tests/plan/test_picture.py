@@ -22,8 +22,8 @@ def edges(box):
 
 
 def test_the_picture_in_the_docs_is_current():
-    """To renew it: nemo-numa plan --topology CAPTURE --cpus exclusive --svg docs/plan.svg"""
-    assert draw(plan_file(CAPTURE, cpus="exclusive")) == (ROOT / "docs/plan.svg").read_text()
+    """To renew it: nemo-numa plan --topology CAPTURE --cpus exclusive --svg docs/training/plan.svg"""
+    assert draw(plan_file(CAPTURE, cpus="exclusive")) == (ROOT / "docs/training/plan.svg").read_text()
 
 
 @pytest.mark.parametrize(("gpus", "nics_each"), [(4, 1), (8, 4), (16, 2), (16, 0)])

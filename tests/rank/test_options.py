@@ -82,7 +82,8 @@ def test_marker_that_is_not_ours_is_ignored(text):
 
 def test_the_fields_of_options_and_the_docs_table_follow_the_table():
     assert [field.name for field in dataclasses.fields(Options)] == list(options.OPTIONS)
-    rows = re.findall(r"^\| `(\w+)` \| `(--[\w-]+)` \| `(\w+)` \| (.*)", (ROOT / "docs/options.md").read_text(), re.M)
+    page = (ROOT / "docs/training/options.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| `(--[\w-]+)` \| `(\w+)` \| (.*)", page, re.M)
     assert [row[:3] for row in rows] == [(name, each.flag, each.variable) for name, each in options.OPTIONS.items()]
     for name, _, _, values in rows:
         assert all(f"`{word}`" in values for word in options.OPTIONS[name].words), name

@@ -14,17 +14,15 @@ def test_report(tmp_path):
     lines = [line.replace("=bind:", "=preferred-many:") for line in job_lines(gpu_from="used")]
     write(tmp_path / "logs/job.log", lines)
     write(tmp_path / "kubectl", ["#!/bin/sh", KUBECTL]).chmod(0o755)
-    assert run_examples("report.md", tmp_path) == 1
-    write(tmp_path / "logs/rerun.log", lines[:4])
-    for example in examples("report.md", "console"):
-        command, *shown = example.splitlines()
-        printed = [line.rstrip() for line in run_shell(f"{command[2:]} || true", tmp_path).splitlines()]
-        assert set(shown) - {"..."} <= set(printed)
+    assert run_examples("training/checking.md#report-on-a-jobs-logs", tmp_path) == 1
+    [example] = examples("training/checking.md", "console")
+    command, *shown = example.removeprefix("$ ").splitlines()
+    assert [line.rstrip() for line in run_shell(command, tmp_path).splitlines()] == shown
 
 
 def test_audit(tmp_path):
     write(tmp_path / "kubectl", ["#!/bin/sh", KUBECTL]).chmod(0o755)
-    [example] = examples("audit.md", "bash")
+    [example] = examples("training/checking.md#audit-a-running-job", "bash")
     script = f"""
         LOCAL_RANK=0 nemo-numa run --numa-nodes 0 -- sh -c 'touch ready; exec sleep 300' &
         export PID=$!
@@ -37,7 +35,11 @@ def test_audit(tmp_path):
 def test_what_did_it_gain(tmp_path):
     steps = "\n".join(megatron_lines([100] * 8))
     write(tmp_path / "launch.py", ["import nemo_numa", "nemo_numa.bind()", f"print({steps!r})"])
-    assert run_examples("what-did-it-gain.md", tmp_path, {"NEMO_NUMA_NODES": "0"}) == 4
+    assert run_examples("training/measuring.md", tmp_path, {"NEMO_NUMA_NODES": "0"}) == 3
+
+
+def test_bench(tmp_path):
+    assert run_examples("operators/hardware.md#measure-a-host", tmp_path) == 1
 
 
 def test_the_commands_load_nothing_heavy():

@@ -5,19 +5,19 @@ import shlex
 
 import pytest
 
-from tests.support.docs import examples, run_examples, run_shell
+from tests.support.docs import anchor_of, examples, run_examples, run_shell
 from tests.support.paths import ROOT, require_program
 from tests.support.standins import log_fields, on_loopback
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ON_NODE_0 = {"NEMO_NUMA_NODES": "0,0,0,0,0,0,0,0"}
 
 
-@pytest.mark.parametrize("page", ["options.md", "how-it-works.md", pytest.param("nemo-run.md", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("page", ["options.md", "launchers.md", pytest.param("nemo-run.md", marks=pytest.mark.slow)])
 def test_examples(page, tmp_path):
     (tmp_path / "recipes").symlink_to(ROOT / "recipes")
-    blocks = run_examples(page, tmp_path, {} if "nemo-run" in page else {"NEMO_NUMA_NODES": "0"})
-    programs = examples(page, "python")
+    blocks = run_examples(f"training/{page}", tmp_path, {} if "nemo-run" in page else {"NEMO_NUMA_NODES": "0"})
+    programs = examples(f"training/{page}", "python")
     assert blocks or programs
     if programs:
         (tmp_path / "example.py").write_text("\n".join(programs))
@@ -40,10 +40,11 @@ def test_commands_in_the_readme(tmp_path):
 
 @pytest.mark.slow
 def test_getting_started(tmp_path):
-    check, wrap, report = (run_on_loopback(step, tmp_path) for step in examples("getting-started.md", "bash"))
+    *steps, _compare = examples("getting-started.md", "bash")  # tests/compare runs the last step.
+    check, wrap, report = (run_on_loopback(step, tmp_path) for step in steps)
     assert "Every rank can start." in check
     assert wrap.count("trains with prefer (many):0") == 8
-    assert "8 of 8" in report
+    assert "8 of 8 ranks: 8 bound." in report
 
 
 @pytest.mark.slow
@@ -55,7 +56,7 @@ def test_getting_started_shows_what_check_prints(guest):
 
 
 def test_getting_started_shows_the_real_log_keys(tmp_path):
-    [line] = examples("getting-started.md", "text")
+    [line] = examples("getting-started.md#2-bind-the-job", "text")
     logged = run_shell("RANK=0 LOCAL_RANK=0 nemo-numa run -- true 2>&1", tmp_path, ON_NODE_0)
     assert list(log_fields(line)) == list(log_fields(logged))
 
@@ -65,17 +66,28 @@ def test_mpirun_line(tmp_path):
     require_program("mpirun")
     (tmp_path / "solver").write_text("#!/bin/sh\nexec python train.py")
     (tmp_path / "solver").chmod(0o755)
-    [line] = re.findall(r"`(mpirun --bind-to .*)`", (ROOT / "docs/launchers.md").read_text())
+    [line] = re.findall(r"`(mpirun --bind-to .*)`", (ROOT / "docs/training/launchers.md").read_text())
     assert run_on_loopback(line, tmp_path).count("trains with prefer (many):0") == 8
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page():
+    readme, *pages = PAGES
+    assert [page for page in pages if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    broken = []
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)]
-        assert not anchor or anchor in headings, (target, anchor)
+        file = page.parent / target if target else page
+        if not file.exists() or (anchor and anchor not in anchors_in(file)):
+            broken.append((target, anchor))
+    assert broken == []
+
+
+def anchors_in(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return [anchor_of(heading) for heading in re.findall(r"^#+ (.*)", prose, re.MULTILINE)]
 
 
 def test_every_error_and_warning_code_is_documented():

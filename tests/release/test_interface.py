@@ -1,4 +1,4 @@
-"""The product has exactly the interface that docs/interface.md lists. test_frozen_interface.py guards releases."""
+"""The product has exactly the interface that its page lists. test_frozen_interface.py guards releases."""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ from tests.support.cli import nemo_numa as run_command
 from tests.support.paths import ROOT
 from tests.support.standins import log_fields, write_preamble
 
-PAGE = (ROOT / "docs/interface.md").read_text()
+PAGE = (ROOT / "docs/reference/interface.md").read_text()
 
 
 def table(heading):
@@ -53,7 +53,7 @@ def test_commands_and_flags():
     listed = {}
     for name, words in table("Command").items():
         listed[name] = {flag for word in words for flag in groups.get(word, [word])}
-        if name != "run":
+        if name not in ("run", "submit"):
             listed[name].add("--json")
     assert listed == {
         name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
@@ -68,6 +68,17 @@ def test_help_gives_an_example_in_plain_text(name):
     assert text.isascii() and "\x1b" not in text
 
 
+def test_help_groups_the_commands_by_reader_with_the_trainers_first():
+    sections = re.findall(r"^Commands for (\w+):\n((?:  .*\n)+)", run_command("--help").stdout, re.MULTILINE)
+    groups = {reader.lower(): re.findall(r"^  (\S+)  ", rows, re.MULTILINE) for reader, rows in sections}
+    assert list(groups) == ["training", "operators", "kubernetes"]
+    assert groups["training"][:6] == ["run", "submit", "check", "report", "audit", "compare"]
+    assert sorted(sum(groups.values(), [])) == sorted({name.split()[0] for name in table("Command")})
+    for folder, names in groups.items():
+        pages = "".join(page.read_text() for page in (ROOT / "docs" / folder).glob("*.md"))
+        assert [name for name in names if f"nemo-numa {name}" not in pages] == []
+
+
 def test_version(tmp_path):
     version, checksum = run_command("--version").stdout.splitlines()
     assert version == f"nemo-numa {nemo_numa.__version__}"
@@ -78,7 +89,7 @@ def test_version(tmp_path):
 
 def test_variables():
     sources = "".join(path.read_text() for path in ROOT.glob("nemo_numa/**/*.py"))
-    pages = PAGE + (ROOT / "docs/options.md").read_text()
+    pages = PAGE + (ROOT / "docs/training/options.md").read_text()
     assert set(re.findall(r"\bNEMO_[A-Z_]*[A-Z]\b", sources)) == set(re.findall(r"`(NEMO_\w+)`", pages))
 
 

@@ -23,4 +23,4 @@ def manifests(folder, *flags):
 
 def documented(word):
     """The blocks of the operator's page that have this word, in order."""
-    return [block for block in examples("whole-cluster.md", "bash") if word in block]
+    return [block for block in examples("operators/whole-cluster.md", "bash") if word in block]

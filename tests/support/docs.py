@@ -8,10 +8,24 @@ import sys
 from tests.support.paths import ROOT
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
+def text_of(page):
+    """A page under docs/, or with `page#anchor` one of its sections at the second level."""
+    name, _, anchor = page.partition("#")
+    text = (ROOT / "docs" / name).read_text()
+    if not anchor:
+        return text
+    [section] = [part for part in text.split("\n## ") if anchor_of(part.partition("\n")[0]) == anchor]
+    return section
+
+
 def examples(page, *languages):
-    """The fenced blocks of a page under docs/."""
+    """The fenced blocks of a page or a section."""
     pattern = rf"^```(?:{'|'.join(languages)})\n(.*?)^```"
-    return re.findall(pattern, (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(pattern, text_of(page), re.DOTALL | re.MULTILINE)
 
 
 def run_shell(script, folder, env=None):

@@ -35,7 +35,7 @@ def agrees(case):
 
 
 def hidden_cause(case):
-    """What may decide this case, and no topology object shows. docs/kubernetes-fit.md states each as a limit."""
+    """What may decide this case, and no topology object shows. docs/kubernetes/fit.md states each as a limit."""
     scene = case.scene
     if any("i:" in resident for resident in scene.residents):
         return "an init container's GPUs"
