@@ -1,4 +1,4 @@
-"""The lines of docs/training/launchers.md under the real frameworks. Each program says which CPUs the kernel gave it."""
+"""The manual's line for each launcher, under the real frameworks. Each program says which CPUs the kernel gave it."""
 
 import shlex
 import tempfile

@@ -73,7 +73,8 @@ def test_help_groups_the_commands_by_reader_with_the_trainers_first():
     groups = {reader.lower(): re.findall(r"^  (\S+)  ", rows, re.MULTILINE) for reader, rows in sections}
     assert list(groups) == ["training", "operators", "kubernetes"]
     assert groups["training"][:6] == ["run", "submit", "check", "report", "audit", "compare"]
-    assert sorted(sum(groups.values(), [])) == sorted({name.split()[0] for name in table("Command")})
+    listed = [name for names in groups.values() for name in names]
+    assert sorted(listed) == sorted({name.split()[0] for name in table("Command")})
     for folder, names in groups.items():
         pages = "".join(page.read_text() for page in (ROOT / "docs" / folder).glob("*.md"))
         assert [name for name in names if f"nemo-numa {name}" not in pages] == []
