@@ -11,7 +11,7 @@ def main() -> None:
         run.main(sys.argv[2:])
         return
 
-    from nemo_numa._common.signals import on_stop_signal
+    from nemo_numa._processes.signals import on_stop_signal
 
     with on_stop_signal(os._exit):  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
         from nemo_numa._cli import app

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nemo_numa._common.inputs import MIB
+from nemo_numa._files.inputs import MIB
 from nemo_numa._rank.idsets import parse_list, parse_mask
 from nemo_numa._rank.machine import Machine
 

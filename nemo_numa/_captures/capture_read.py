@@ -13,7 +13,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.capture_write import KIND, SCHEMA
 from nemo_numa._captures.pci_devices import check_unique
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._common.validation import EMPTY, Expected, Flaw, Many, Schema, validate
+from nemo_numa._files.validation import EMPTY, Expected, Flaw, Many, Schema, validate
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.idsets import ID_LIMIT, parse_id
 from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port, PriorityCores

@@ -9,7 +9,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
 from nemo_numa._captures.pci_devices import check_unique
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.host import kfd
 from nemo_numa._rank.host.tree import Tree

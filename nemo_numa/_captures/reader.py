@@ -18,7 +18,7 @@ from nemo_numa._captures.nccl_xml import read_nccl
 from nemo_numa._captures.smi_topo import read_smi_topo
 from nemo_numa._captures.sysfs_copy import read_sysfs_copy
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._common import inputs
+from nemo_numa._files import inputs
 from nemo_numa._rank.errors import InputError, NumaError
 
 _FORMATS = (

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from nemo_numa._captures.smi_matrix import GPU_NODE, NODES, Row
 from nemo_numa._captures.topology import USE_A_CAPTURE
-from nemo_numa._common.notices import some
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.machine import Location, Port
 

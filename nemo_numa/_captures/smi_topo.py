@@ -9,7 +9,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.smi_matrix import CPUS, GPU_NODE, NODES, Row, read_matrix
 from nemo_numa._captures.smi_nics import NicLinks
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks, refuse_shared_cpus
-from nemo_numa._common.notices import some
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.machine import Gpu, Location, Machine, Node
 

@@ -9,7 +9,7 @@ from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd
 from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.gpus import amd

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from nemo_numa._audit.audit import audit_host
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, styled
-from nemo_numa._common.inputs import MIB
+from nemo_numa._commands.audit.audit import audit_host
+from nemo_numa._files.inputs import MIB
 from nemo_numa._rank.errors import EXIT_FINDING
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._bench.bench import Bench, Bencher, Copy, Transfer
 from nemo_numa._cli.output import JsonFlag, console, print_json, print_notices, print_table, say
-from nemo_numa._common.inputs import MIB
-from nemo_numa._common.signals import on_stop_signal
+from nemo_numa._commands.bench.bench import Bench, Bencher, Copy, Transfer
+from nemo_numa._files.inputs import MIB
+from nemo_numa._processes.signals import on_stop_signal
 from nemo_numa._rank.errors import EXIT_FINDING
 
 _COPY_COLUMNS = ("CPU node", "memory node", "place", "threads", "copy (GB/s)", "pages on the node")

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, say
-from nemo_numa._common.notices import warnings_as_sentences
-from nemo_numa._plan.saving import save_capture
-from nemo_numa._plan.wording import summary
+from nemo_numa._commands.plan.saving import save_capture
+from nemo_numa._commands.plan.wording import summary
+from nemo_numa._notices import warnings_as_sentences
 
 
 def register(app: typer.Typer) -> None:

@@ -9,8 +9,8 @@ import typer
 from nemo_numa._cli import output
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.plan import print_helper_cpus
-from nemo_numa._common.signals import stop_signals_raise
-from nemo_numa._plan.check import CheckResult, check_host
+from nemo_numa._commands.check.check import CheckResult, check_host
+from nemo_numa._processes.signals import stop_signals_raise
 from nemo_numa._rank.errors import EXIT_FINDING
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.placement import policy_label, size_label

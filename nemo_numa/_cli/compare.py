@@ -11,14 +11,14 @@ import typer
 
 from nemo_numa._cli.compare_progress import showing_progress
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
-from nemo_numa._common.outputs import save_text
-from nemo_numa._common.signals import EXIT_INTERRUPTED
-from nemo_numa._compare.compare import compare_command, compare_logs, expand
-from nemo_numa._compare.comparison import Comparison
-from nemo_numa._compare.metrics import PRESETS, choose_metric
-from nemo_numa._compare.picture import draw
-from nemo_numa._compare.running import DEFAULT_STEP_TIMEOUT, choose_limits
-from nemo_numa._compare.sides import choose_sides, refuse_inherited_binding
+from nemo_numa._commands.compare.compare import compare_command, compare_logs, expand
+from nemo_numa._commands.compare.comparison import Comparison
+from nemo_numa._commands.compare.metrics import PRESETS, choose_metric
+from nemo_numa._commands.compare.picture import draw
+from nemo_numa._commands.compare.running import DEFAULT_STEP_TIMEOUT, choose_limits
+from nemo_numa._commands.compare.sides import choose_sides, refuse_inherited_binding
+from nemo_numa._files.outputs import save_text
+from nemo_numa._processes.signals import EXIT_INTERRUPTED
 from nemo_numa._rank.errors import InputError, counted
 
 _LOG_HELP = "The log of one of the {}'s runs, or a quoted pattern. Repeat it for more."

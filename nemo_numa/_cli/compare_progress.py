@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nemo_numa._cli.output import console, print_notices, say, styled
-from nemo_numa._compare.running import RunLimits
+from nemo_numa._commands.compare.running import RunLimits
 from nemo_numa._rank.errors import Notice
 
 

@@ -12,20 +12,20 @@ import typer
 
 from nemo_numa._cli.monitor_options import Namespaces, Partitions, namespace_names, parse_address, partition_names
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, say
-from nemo_numa._common.extras import import_extra
-from nemo_numa._common.notices import notices_json
-from nemo_numa._common.signals import stop_signals_raise
-from nemo_numa._monitor import DEFAULT_ADDRESS, STATE_FOLDER
-from nemo_numa._monitor.agent.inspection import Scope
-from nemo_numa._monitor.agent.loop import Agent
-from nemo_numa._monitor.look import MemorySchedule
-from nemo_numa._monitor.looker import Looker
+from nemo_numa._commands.monitor import DEFAULT_ADDRESS, STATE_FOLDER
+from nemo_numa._commands.monitor.agent.inspection import Scope
+from nemo_numa._commands.monitor.agent.loop import Agent
+from nemo_numa._commands.monitor.collector import LookCollector
+from nemo_numa._commands.monitor.look import MemorySchedule
+from nemo_numa._extras import import_extra
+from nemo_numa._notices import notices_json
+from nemo_numa._processes.signals import stop_signals_raise
 from nemo_numa._rank.errors import EXIT_FINDING, InputError, Notice, NumaError
 from nemo_numa._rank.host.containers import sees_host_pids
 from nemo_numa._rank.host.tree import Tree
 
 if TYPE_CHECKING:
-    from nemo_numa._monitor.exporter import Exporter
+    from nemo_numa._commands.monitor.exporter import Exporter
 
 _DAY = 86_400
 _MEMORY_BUDGET = 1  # Seconds that one look of many may spend on reading memory.
@@ -82,13 +82,13 @@ def monitor(
         listen = DEFAULT_ADDRESS
     address = None if listen is None else parse_address(listen)
     import_extra("prometheus_client", "monitor")
-    from nemo_numa._monitor.exporter import Exporter
+    from nemo_numa._commands.monitor.exporter import Exporter
 
     _warn_in_container()
-    looker = Looker(MemorySchedule(memory_interval, timeout / 2 if once else _MEMORY_BUDGET), timeout)
+    collector = LookCollector(MemorySchedule(memory_interval, timeout / 2 if once else _MEMORY_BUDGET), timeout)
     agent = Agent(scope, state_folder, bind_interval, timeout, _log_for_agent) if bind else None
     with stop_signals_raise(), agent or contextlib.nullcontext():
-        look = looker.look()
+        look = collector.collect()
         _print_errors(look.errors)
         exporter = Exporter(look, lifetime=2 * interval + timeout, agent=agent)
         if address:
@@ -101,7 +101,7 @@ def monitor(
         if not once:
             doing = "binds GPU processes" if bind else "changes no process"
             say(f"The monitor {doing}. To undo all this, stop it.", stderr=True)
-            _keep_looking(looker, exporter, textfile, interval, look.errors)
+            _keep_looking(collector, exporter, textfile, interval, look.errors)
 
     if as_json:
         samples = [sample for metric in exporter.collect() for sample in metric.samples]
@@ -113,15 +113,15 @@ def monitor(
 
 
 def _keep_looking(
-    looker: Looker, exporter: Exporter, textfile: Path | None, interval: float, shown: Sequence[NumaError]
+    collector: LookCollector, exporter: Exporter, textfile: Path | None, interval: float, shown: Sequence[NumaError]
 ) -> NoReturn:
     """`shown` holds the errors that were last printed. An error that lasts is printed only once."""
-    from nemo_numa._monitor.exporter import remove_textfile
+    from nemo_numa._commands.monitor.exporter import remove_textfile
 
     try:
         while True:
             time.sleep(interval)
-            look = looker.look()
+            look = collector.collect()
             exporter.update(look)
             errors = list(look.errors)
             if textfile:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._monitor import DEFAULT_ADDRESS
+from nemo_numa._commands.monitor import DEFAULT_ADDRESS
 from nemo_numa._rank.errors import InputError
 
 Partitions = Annotated[

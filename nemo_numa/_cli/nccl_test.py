@@ -13,9 +13,9 @@ from typer.core import TyperCommand
 from nemo_numa._cli import nccl_test_output as output
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices
-from nemo_numa._nccl_test.commands import BUILD_DIR, BindingRequest, plan_steps
-from nemo_numa._nccl_test.runner import read_logs, run_steps
-from nemo_numa._nccl_test.stacks import all_stacks, choose_stack
+from nemo_numa._commands.nccl_test.commands import BUILD_DIR, BindingRequest, plan_steps
+from nemo_numa._commands.nccl_test.runner import read_logs, run_steps
+from nemo_numa._commands.nccl_test.stacks import all_stacks, choose_stack
 from nemo_numa._rank.errors import InputError
 
 

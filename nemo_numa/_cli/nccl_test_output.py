@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from nemo_numa._cli.output import print_json, print_notices, print_table, say
-from nemo_numa._nccl_test.commands import BenchmarkRun
-from nemo_numa._nccl_test.results import BenchmarkResult
-from nemo_numa._nccl_test.runner import FabricReport
-from nemo_numa._nccl_test.stacks import Stack
+from nemo_numa._commands.nccl_test.commands import BenchmarkRun
+from nemo_numa._commands.nccl_test.results import BenchmarkResult
+from nemo_numa._commands.nccl_test.runner import FabricReport
+from nemo_numa._commands.nccl_test.stacks import Stack
 from nemo_numa._rank.errors import one_line
 
 _LONGEST_WORD = 2000

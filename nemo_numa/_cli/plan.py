@@ -12,12 +12,12 @@ from rich.text import Text
 
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say, styled
-from nemo_numa._common.outputs import save_text
-from nemo_numa._plan.picture import draw
-from nemo_numa._plan.plan import Plan
-from nemo_numa._plan.request import Request, answer
-from nemo_numa._plan.saving import check_apart
-from nemo_numa._plan.wording import priority_label, summary
+from nemo_numa._commands.plan.picture import draw
+from nemo_numa._commands.plan.plan import Plan
+from nemo_numa._commands.plan.request import Request, answer
+from nemo_numa._commands.plan.saving import check_apart
+from nemo_numa._commands.plan.wording import priority_label, summary
+from nemo_numa._files.outputs import save_text
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.placement import RankPlacement, size_label

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
-from nemo_numa._common.notices import some
+from nemo_numa._commands.report.job_report import JobReport
+from nemo_numa._commands.report.report import Report, job_name, read_report
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import EXIT_FINDING, Notice, counted
-from nemo_numa._report.job_report import JobReport
-from nemo_numa._report.report import Report, job_name, read_report
 
 _LAYOUTS_SHOWN = 10
 

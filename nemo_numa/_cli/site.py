@@ -10,11 +10,11 @@ import typer
 
 from nemo_numa._cli.monitor_options import Namespaces, Partitions, namespace_names, parse_address, partition_names
 from nemo_numa._cli.output import JsonFlag, print_json, say
-from nemo_numa._monitor import DEFAULT_ADDRESS
+from nemo_numa._commands.monitor import DEFAULT_ADDRESS
+from nemo_numa._commands.site.installation import Installation
+from nemo_numa._commands.site.kubernetes import PLACEHOLDER_IMAGE, DriverAccess, kubernetes_installation
+from nemo_numa._commands.site.slurm import DEFAULT_PROGRAM, slurm_installation
 from nemo_numa._rank.errors import InputError
-from nemo_numa._site.installation import Installation
-from nemo_numa._site.kubernetes import PLACEHOLDER_IMAGE, DriverAccess, kubernetes_installation
-from nemo_numa._site.slurm import DEFAULT_PROGRAM, slurm_installation
 
 _Folder = Annotated[Path, typer.Argument(help="Where the files go.")]
 _WatchOnly = Annotated[bool, typer.Option("--watch-only", help="Only report to Prometheus, and bind nothing.")]

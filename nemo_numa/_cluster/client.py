@@ -20,7 +20,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
 _Value = TypeVar("_Value")

@@ -9,7 +9,7 @@ import yaml
 
 from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
 from nemo_numa._cluster.client import kubeconfig_configuration, service_account_configuration
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
 IN_CLUSTER = "(in-cluster)"  # The name that stands for the context when a pod's service account is used.

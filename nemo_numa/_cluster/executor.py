@@ -13,7 +13,7 @@ from nemo_numa._cluster.model.trainjob import read_trainjob
 from nemo_numa._cluster.names import NODE, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.runtime import clone_name
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
 _Executor = TypeVar("_Executor")

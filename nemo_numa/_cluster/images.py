@@ -15,8 +15,8 @@ from enum import Enum
 from pathlib import Path
 
 from nemo_numa._cluster.settings import Image
-from nemo_numa._common.children import run_tool
-from nemo_numa._common.inputs import MIB, read_text
+from nemo_numa._files.inputs import MIB, read_text
+from nemo_numa._processes.children import run_tool
 from nemo_numa._rank.errors import InputError
 
 _CHART = "installer/helm/chart/volcano"

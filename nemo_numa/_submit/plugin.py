@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.public import Options
 from nemo_numa._submit import nemo_run_internals

@@ -6,7 +6,7 @@ import copy
 import os
 from typing import Any
 
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 from nemo_numa._submit import nemo_run_internals
 

@@ -7,7 +7,7 @@ import dataclasses
 import os
 from typing import Any
 
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 from nemo_numa._rank import options as rank_options
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.public import Options, option_texts

@@ -4,7 +4,7 @@ import bz2
 import gzip
 import json
 
-from nemo_numa._common.inputs import MIB
+from nemo_numa._files.inputs import MIB
 from tests.captures.samples import CAPTURE, HWLOC, NCCL, SMI, member
 
 ENTITIES = "".join(f'<!ENTITY e{level + 1} "{f"&e{level};" * 10}">' for level in range(9))

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nemo_numa._plan.picture import draw
+from nemo_numa._commands.plan.picture import draw
 from nemo_numa._rank.errors import NumaError
 from tests.captures.hostile import BAD_FILES
 from tests.captures.samples import CAPTURE, HWLOC, NCCL, SMI, packed, saved
-from tests.plan.models import plan_file, refusal
+from tests.rank.plan.models import plan_file, refusal
 from tests.support.cli import assert_one_clear_line, nemo_numa
 from tests.support.machines import Sysfs, add_rails
 

@@ -7,14 +7,14 @@ import pytest
 
 from nemo_numa._captures.capture_write import capture_text
 from nemo_numa._captures.live import read_live
-from nemo_numa._common.outputs import save_text
-from nemo_numa._plan.request import source_warnings
+from nemo_numa._commands.plan.request import source_warnings
+from nemo_numa._files.outputs import save_text
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.gpus import nvml as driver
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Gpu, Location
 from tests.captures.samples import CAPTURE, edited, saved
-from tests.plan.models import cpus_of, cpuset, nics_of, nodes_of, plan, plan_file, refusal, settings
+from tests.rank.plan.models import cpus_of, cpuset, nics_of, nodes_of, plan, plan_file, refusal, settings
 from tests.support.cli import assert_one_clear_line, nemo_numa
 from tests.support.machines import GIB, Sysfs, add_rails
 

@@ -7,7 +7,7 @@ import pytest
 
 from nemo_numa._captures.reader import read_topology
 from tests.captures.samples import HWLOC, edited, saved
-from tests.plan.models import cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
+from tests.rank.plan.models import cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
 from tests.support.paths import require_program
 
 TEXT = HWLOC.read_text()

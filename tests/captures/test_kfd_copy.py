@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.captures.samples import packed, saved
-from tests.plan.models import codes_of, cpus_of, memory_of, nodes_of, plan_file, refusal
+from tests.rank.plan.models import codes_of, cpus_of, memory_of, nodes_of, plan_file, refusal
 from tests.support.cli import nemo_numa
 from tests.support.machines import KFD, Sysfs
 

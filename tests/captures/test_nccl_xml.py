@@ -3,7 +3,7 @@
 import re
 
 from tests.captures.samples import NCCL, edited, saved
-from tests.plan.models import codes_of, cpus_of, distances_of, nics_of, nodes_of, plan_file, refusal
+from tests.rank.plan.models import codes_of, cpus_of, distances_of, nics_of, nodes_of, plan_file, refusal
 
 TEXT = NCCL.read_text()
 SECOND_PORT = '<net name="mlx5_3" dev="3" speed="200000" port="2" gdr="1"/>'

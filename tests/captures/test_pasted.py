@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_numa._captures.reader import read_topology
-from nemo_numa._common.inputs import MIB, read_text
-from nemo_numa._common.log_stream import LogStream
-from nemo_numa._common.pasted import clean_paste
+from nemo_numa._files.inputs import MIB, read_text
+from nemo_numa._files.pasted import clean_paste
+from nemo_numa._logs.log_stream import LogStream
 from nemo_numa._rank.errors import InputError
 from tests.captures.samples import CAPTURE, HWLOC, NCCL, SMI, saved
-from tests.plan.models import refusal
+from tests.rank.plan.models import refusal
 
 POD = "kind: Pod\nmetadata:\n  name: café\nspec:\n  containers:\n  - name: a\n"
 

@@ -8,7 +8,7 @@ import pytest
 
 from nemo_numa._captures.reader import read_topology
 from nemo_numa._rank.idsets import format_list, parse_list, parse_mask
-from tests.plan.models import codes_of, cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
+from tests.rank.plan.models import codes_of, cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
 from tests.support.paths import require_program
 
 HALVES = [0] * 4 + [1] * 4

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.captures.samples import SMI, edited, saved
-from tests.plan.models import codes_of, cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
+from tests.rank.plan.models import codes_of, cpus_of, distances_of, memory_of, nics_of, nodes_of, plan_file, refusal
 
 TEXT = SMI.read_text()
 TABLE, LEGENDS = TEXT.split("\n\n", 1)

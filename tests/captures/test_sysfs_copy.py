@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from tests.captures.samples import packed, saved
-from tests.plan.models import cpus_of, memory_of, nics_of, plan_file, refusal
+from tests.rank.plan.models import cpus_of, memory_of, nics_of, plan_file, refusal
 from tests.support.machines import Sysfs, add_rails
 
 CPULIST = "sys/devices/system/node/node0/cpulist"

@@ -9,7 +9,6 @@ from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import container, node, nrt, pod, runtime
 from tests.support.docs import examples, text_of
 from tests.support.in_process import cluster_command
-from tests.support.paths import ROOT
 
 REFERENCE = text_of("kubernetes/reference.md")
 

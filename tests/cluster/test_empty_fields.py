@@ -3,7 +3,7 @@
 import pytest
 
 from nemo_numa._cluster.dra.claims import Allocation, DeviceOption, _PodWithClaims
-from nemo_numa._common.validation import validate
+from nemo_numa._files.validation import validate
 from nemo_numa._rank.errors import InputError
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nemo_numa._cluster.names import DAEMON_SET
-from tests.site.support import documented, site
+from tests.commands.site.support import documented, site
 from tests.support.docs import run_shell
 
 NAME = "nemo-numa-monitor"

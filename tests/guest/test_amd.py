@@ -7,9 +7,9 @@ import shlex
 
 import pytest
 
-from tests.audit.test_audit import RANK
-from tests.follow.test_in_guest import PROGRAM
+from tests.commands.audit.test_audit import RANK
 from tests.guest.test_bound import assert_on, seen
+from tests.rank.follow.test_in_guest import PROGRAM
 from tests.support.guest import GPUS
 from tests.support.machines import KFD, Sysfs
 from tests.support.standins import SMALL_TORCH, log_fields, torchrun_env, warning_codes, write_preamble
@@ -90,7 +90,8 @@ def test_a_model_places_a_worker(follow):
 
 
 def test_check_capture_and_audit(guest, overlay):
-    ask = "from nemo_numa._audit.gpu_holders import Tree, ask_driver; print(*ask_driver(Tree()).held_by(os.getpid()))"
+    ask = "from nemo_numa._commands.audit.gpu_holders import Tree, ask_driver"
+    ask += "; print(*ask_driver(Tree()).held_by(os.getpid()))"
     holders = f"import os; {USE_GPU_2}; {ask}"
     script = f"""
         python -m nemo_numa.check --json >amd-check.json; python -m nemo_numa capture amd-capture.json >&2

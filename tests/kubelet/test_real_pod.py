@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from tests.cluster.support.control_plane import eventually
+from tests.commands.site.on_kubelet import test_the_agents_pod_binds_pods_of_any_kind_across_a_cpuset_rewrite  # noqa: F401
 from tests.kubelet.support.node import PATIENCE, rendered_settings
 from tests.kubelet.support.pods import pod_spec
-from tests.site.on_kubelet import test_the_agents_pod_binds_pods_of_any_kind_across_a_cpuset_rewrite  # noqa: F401
 from tests.support.guest import NODE_CPUS
 from tests.support.standins import WHERE, log_fields, torchrun_env, write_preamble
 

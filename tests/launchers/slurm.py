@@ -55,8 +55,8 @@ wait -n
 # It ends the daemons with all their jobs. In pytest's own process, the tree would take in other fixtures' processes.
 SUPERVISOR = """
 import os, sys
-from nemo_numa._common.children import ProcessTree
-from nemo_numa._common.signals import stop_signals_raise
+from nemo_numa._processes.children import ProcessTree
+from nemo_numa._processes.signals import stop_signals_raise
 with stop_signals_raise(), ProcessTree() as tree:
     tree.start(sys.argv[1:], os.environ, sys.stdout).wait()
 """

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from nemo_numa._plan import trial
+from nemo_numa._commands.check import trial
 from nemo_numa._rank.host.process import Process
 from tests.launchers.host import GPUS, sandbox
 from tests.support.cli import is_running
@@ -46,7 +46,7 @@ def test_trials_end_with_check(stuck_trials, stop):
         trials = []
         while len(trials) < 2 and check.poll() is None:
             time.sleep(0.2)
-            trials = [child for child in Process(check.pid).children() if "nemo_numa._plan.trial" in child.command()]
+            trials = [child for child in Process(check.pid).children() if trial.__name__ in child.command()]
         time.sleep(0.2)
         check.send_signal(stop)
         assert (check.wait(), check.stderr.read()) == (128 + stop, b"")

@@ -10,7 +10,7 @@ from nemo_numa._rank import slurm
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.identity import identify
 from nemo_numa._rank.launchers import LAUNCHERS, launcher_in
-from tests.plan.models import machine, settings
+from tests.rank.plan.models import machine, settings
 
 TORCHRUN = "TORCHELASTIC_RUN_ID=7"
 SRUN = "SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_LOCALID=1 SLURM_PROCID=3 SLURM_NTASKS=4 SLURM_STEP_TASKS_PER_NODE=2(x2)"

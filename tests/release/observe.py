@@ -11,8 +11,8 @@ from pathlib import Path
 from tests.cluster.support import dra
 from tests.cluster.support.installation import CHART_FLAGS
 from tests.cluster.support.objects import listing, node, nrt
+from tests.commands.nccl_test.standin_perf import table
 from tests.launchers.host import GPUS, sandbox
-from tests.nccl_test.standin_perf import table
 from tests.release.package import V1_0, V1_1, stdout_of
 from tests.release.ranks import TwoNodes
 from tests.support.cli import OWN_PID_NAMESPACE

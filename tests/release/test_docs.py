@@ -40,7 +40,7 @@ def test_commands_in_the_readme(tmp_path):
 
 @pytest.mark.slow
 def test_getting_started(tmp_path):
-    *steps, _compare = examples("getting-started.md", "bash")  # tests/compare runs the last step.
+    *steps, _compare = examples("getting-started.md", "bash")  # tests/commands/compare runs the last step.
     check, wrap, report = (run_on_loopback(step, tmp_path) for step in steps)
     assert "Every rank can start." in check
     assert wrap.count("trains with prefer (many):0") == 8

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from nemo_numa._commands.site import capabilities
 from nemo_numa._rank.gpus.amd import THREAD_VARIABLES
 from nemo_numa._rank.plan.nics import EXPORTS
-from nemo_numa._site import capabilities
 from nemo_numa._submit import preamble
 from tests.support.cuda_standin import real_torch
 from tests.support.docs import run_shell

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from nemo_numa import wrap_task
-from tests.plan.models import refusal
+from tests.rank.plan.models import refusal
 from tests.submit.jobs import DEFAULT_POLICY, assert_same_but_bound
 from tests.support.paths import ROOT, TOOLS, unavailable
 from tests.support.standins import SOURCES, on_loopback

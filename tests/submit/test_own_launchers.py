@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 from nemo_numa import NumaPlugin, Options, wrap_task
-from tests.plan.models import refusal
+from tests.rank.plan.models import refusal
 from tests.submit.jobs import Jobs
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]

@@ -8,7 +8,7 @@ import pytest
 from nemo_numa import NumaPlugin, wrap_task
 from tests.launchers.conftest import host  # noqa: F401
 from tests.launchers.test_frameworks import CROSSED
-from tests.plan.models import refusal
+from tests.rank.plan.models import refusal
 from tests.submit.jobs import Jobs
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]

@@ -9,7 +9,7 @@ import pytest
 
 import nemo_numa
 from nemo_numa import Options, wrap_task
-from tests.plan.models import refusal
+from tests.rank.plan.models import refusal
 from tests.submit.jobs import DEFAULT_POLICY, Jobs
 from tests.support.paths import ROOT
 

@@ -14,7 +14,7 @@ from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.dra.template import TemplateOptions, write_template
 from nemo_numa._cluster.fit.object_source import open_source
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

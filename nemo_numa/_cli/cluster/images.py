@@ -12,7 +12,7 @@ from nemo_numa._cli.cluster.options import progress
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster import images as sources
 from nemo_numa._cluster.images import EXPORTER, VOLCANO, Builder
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 
 _Repository = Annotated[
     str | None, typer.Option(metavar="FOLDER|URL", help="A checkout, built as it stands, or a fork. Default: upstream.")

@@ -28,7 +28,7 @@ from nemo_numa._cluster.lab.vm import (
     usage,
 )
 from nemo_numa._cluster.names import Object, Policy, Scheduler
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError, Notice
 
 _DEFAULT_NAME = "nemo-numa-lab"

@@ -14,7 +14,7 @@ from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
 from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.names import Scheduler
 from nemo_numa._cluster.setup.changes import Changes
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError, Notice
 
 _Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")]

@@ -20,7 +20,7 @@ from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.install import add_components, add_runtimes
 from nemo_numa._cluster.setup.render import render_files, write_files
 from nemo_numa._cluster.setup.uninstall import plan_uninstall
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError
 
 _Text = str | None

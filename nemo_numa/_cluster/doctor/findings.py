@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from nemo_numa._cluster.model.nodes import ClusterNode
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 
 
 class CheckStatus(str, Enum):

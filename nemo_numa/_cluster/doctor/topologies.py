@@ -11,7 +11,7 @@ from nemo_numa._cluster.model.quantity import ONE
 from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.names import Policy, Scheduler, oldest_minor
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 
 CHECKS = ("topology-objects", "zone-gpus", "kubelet-policy", "zone-cpus", "zone-memory")
 _SEE_RENDER = "(kubelet-config.yaml from cluster render)"

@@ -12,7 +12,7 @@ from nemo_numa._cluster.dra.devices import DeviceCatalog, DeviceSet
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, DeviceId
 from nemo_numa._cluster.dra.search import Need, Requests, Solution, TooHard, solve
 from nemo_numa._cluster.dra.selectors import MissingKey, Unevaluable, selects
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, Wit
 from nemo_numa._cluster.model.constraints import NodeSelector
 from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, find_object
 from nemo_numa._cluster.names import ApiKind
-from nemo_numa._common.notices import some_names
-from nemo_numa._common.validation import EMPTY, Many, Misplaced, invalid_object
+from nemo_numa._files.validation import EMPTY, Many, Misplaced, invalid_object
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
 
 MOST_IN_A_CLAIM = 32  # The API's limit on devices, on requests and on constraints.

@@ -21,7 +21,7 @@ from nemo_numa._cluster.dra.kinds import (
 )
 from nemo_numa._cluster.model.constraints import NodeSelector
 from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text
-from nemo_numa._common.validation import EMPTY, Many, Misplaced
+from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 Scalar = bool | int | str
 # A pod can request any class as an extended resource, under this prefix and the class's name.

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, PlainValidator
 
 from nemo_numa._cluster.model.objects import Part, as_text
 from nemo_numa._cluster.names import ApiKind
-from nemo_numa._common.validation import Expected
+from nemo_numa._files.validation import Expected
 
 GROUP = "resource.k8s.io"
 CLAIM = ApiKind("ResourceClaim", f"{GROUP}/v1", "resourceclaims")

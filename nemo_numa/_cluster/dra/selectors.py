@@ -13,7 +13,7 @@ from typing import Any
 from nemo_numa._cluster.dra.claims import Selector
 from nemo_numa._cluster.dra.devices import Attribute, DeviceCatalog, DraDevice
 from nemo_numa._cluster.model.quantity import parse_quantity
-from nemo_numa._common.extras import import_extra
+from nemo_numa._extras import import_extra
 
 # In Kubernetes, device.attributes["dra.net"] is an empty map for a device that has no attribute in that domain. The
 # library would fail there. So such look-ups go to a padded copy, with an empty map for each string in the expression.

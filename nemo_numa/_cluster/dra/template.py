@@ -15,7 +15,7 @@ from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.names import Object
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice, counted
 from nemo_numa._rank.machine import Machine
 

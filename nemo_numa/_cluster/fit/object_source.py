@@ -13,7 +13,7 @@ from nemo_numa._cluster.model.documents import read_objects
 from nemo_numa._cluster.model.nodes import Inventory, read_inventory
 from nemo_numa._cluster.model.objects import Manifest, as_object, find_object
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, NODE, ApiKind, Scheduler
-from nemo_numa._common.inputs import display_name
+from nemo_numa._files.inputs import display_name
 from nemo_numa._rank.errors import InputError
 
 

@@ -21,8 +21,8 @@ from nemo_numa._cluster.model.quantity import ONE, parse_quantity
 from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference, trainer_pod
 from nemo_numa._cluster.model.workload import Workload, read_pod, single_container
 from nemo_numa._cluster.names import POD, TRAIN_JOB, ApiKind, Scheduler
-from nemo_numa._common.inputs import display_name
-from nemo_numa._common.notices import some_names
+from nemo_numa._files.inputs import display_name
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 
 _HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")

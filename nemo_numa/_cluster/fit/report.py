@@ -12,7 +12,7 @@ from nemo_numa._cluster.model.quantity import Amounts, format_quantity
 from nemo_numa._cluster.model.workload import Workload
 from nemo_numa._cluster.names import Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._common.notices import warnings_as_causes
+from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import Notice
 
 

@@ -23,7 +23,7 @@ from nemo_numa._cluster.model.quantity import total, whole
 from nemo_numa._cluster.model.workload import CLAIMS_LEFT_OUT, REQUESTS_NOTHING, Workload
 from nemo_numa._cluster.names import Object, Scheduler, minor_of
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 
 _SAVE_ALL = f"save all kinds with {SAVE_COMMAND}"

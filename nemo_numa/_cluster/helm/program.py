@@ -12,7 +12,7 @@ from nemo_numa._cluster.connection import IN_CLUSTER, ClusterTarget
 from nemo_numa._cluster.helm.charts import Release
 from nemo_numa._cluster.names import Object
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._common.children import ToolResult, run_tool
+from nemo_numa._processes.children import ToolResult, run_tool
 from nemo_numa._rank.errors import InputError
 
 DEFAULT_TIMEOUT = 300

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 
 from nemo_numa._cluster.names import Object
-from nemo_numa._common.children import ToolResult, run_tool
+from nemo_numa._processes.children import ToolResult, run_tool
 from nemo_numa._rank.errors import InputError
 
 _REMEDY_BY_COMPLAINT = {

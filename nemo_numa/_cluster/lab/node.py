@@ -13,9 +13,9 @@ from nemo_numa._cluster.lab.vm import find_vm
 from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup.manifests import kubelet_settings
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._common.children import ToolResult, run_tool
-from nemo_numa._common.inputs import MIB, read_text
-from nemo_numa._common.outputs import save_text, writing
+from nemo_numa._files.inputs import MIB, read_text
+from nemo_numa._files.outputs import save_text, writing
+from nemo_numa._processes.children import ToolResult, run_tool
 from nemo_numa._rank.errors import InputError, Notice
 
 _SCRIPT = "node-setup.sh"

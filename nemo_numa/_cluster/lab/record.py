@@ -13,9 +13,9 @@ from pathlib import Path
 
 from nemo_numa._cluster.lab.gcloud import Compute
 from nemo_numa._cluster.names import Policy, Scheduler
-from nemo_numa._common.inputs import MIB, read_text
-from nemo_numa._common.outputs import save_text, writing
-from nemo_numa._common.validation import Schema, invalid_object, validate
+from nemo_numa._files.inputs import MIB, read_text
+from nemo_numa._files.outputs import save_text, writing
+from nemo_numa._files.validation import Schema, invalid_object, validate
 from nemo_numa._rank.errors import InputError
 
 _RECORD = "lab.json"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import field_validator
 
 from nemo_numa._cluster.model.objects import Part, Text
-from nemo_numa._common.validation import EMPTY, Expected, Many
+from nemo_numa._files.validation import EMPTY, Expected, Many
 
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 

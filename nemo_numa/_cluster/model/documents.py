@@ -8,8 +8,8 @@ from typing import Any
 
 from nemo_numa._cluster.model.objects import Manifest, Part, as_object
 from nemo_numa._cluster.model.yaml_values import load_documents, malformed, odd_indentation, too_complex
-from nemo_numa._common.inputs import MIB, display_name, read_text
-from nemo_numa._common.validation import Many
+from nemo_numa._files.inputs import MIB, display_name, read_text
+from nemo_numa._files.validation import Many
 from nemo_numa._rank.errors import InputError
 
 MAX_BYTES = 256 * MIB

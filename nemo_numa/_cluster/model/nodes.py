@@ -24,8 +24,8 @@ from nemo_numa._cluster.names import (
     Object,
     Scheduler,
 )
-from nemo_numa._common.notices import some_names
-from nemo_numa._common.validation import EMPTY, Many, invalid_object
+from nemo_numa._files.validation import EMPTY, Many, invalid_object
+from nemo_numa._notices import some_names
 
 _KNOWN_KINDS = {kind.name for kind in (NODE, NRT, NUMATOPOLOGY, POD, TRAIN_JOB, CLUSTER_RUNTIME, NAMESPACED_RUNTIME)}
 # These taints only repeat the Ready condition and the cordon, which are read directly.

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, PlainValidator
 from pydantic.alias_generators import to_camel
 
 from nemo_numa._cluster.model.quantity import parse_quantity
-from nemo_numa._common.validation import EMPTY, Expected, Schema, validate
+from nemo_numa._files.validation import EMPTY, Expected, Schema, validate
 
 _Part = TypeVar("_Part", bound="Part")
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from nemo_numa._cluster.model.constraints import Affinity, Toleration
 from nemo_numa._cluster.model.objects import Part, Quantity, Text
 from nemo_numa._cluster.names import VOLCANO_POLICY_ANNOTATION
-from nemo_numa._common.validation import EMPTY, Many, Misplaced
+from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 _REQUEST_KEYS = ("limits", "requests")
 

@@ -17,7 +17,7 @@ from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Quantity, Text, as_text
 from nemo_numa._cluster.model.quantity import ONE, Amounts, is_memory, total, whole
 from nemo_numa._cluster.names import Policy
-from nemo_numa._common.validation import EMPTY, Expected, Many, invalid_object
+from nemo_numa._files.validation import EMPTY, Expected, Many, invalid_object
 from nemo_numa._rank.idsets import parse_list
 
 MAX_ZONES = 64  # The width of the kubelet's bit mask.

@@ -23,7 +23,7 @@ from nemo_numa._cluster.model.pod_spec import (
 )
 from nemo_numa._cluster.model.workload import Workload, workload_of
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, ApiKind
-from nemo_numa._common.validation import EMPTY, Many
+from nemo_numa._files.validation import EMPTY, Many
 
 _OVERRIDE_FORMS = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")  # Trainer 2.0, 2.1 and 2.2.
 _WHERE_REQUESTS_GO = "put requests and limits under spec.trainer.resourcesPerNode"

@@ -11,7 +11,7 @@ from nemo_numa._cluster.model.constraints import Constraints, Toleration
 from nemo_numa._cluster.model.objects import Manifest
 from nemo_numa._cluster.model.pod_spec import ContainerSpec, PodSpec, PodTemplate
 from nemo_numa._cluster.model.quantity import ONE, Amounts, is_extended, peak, total
-from nemo_numa._common.validation import invalid_object
+from nemo_numa._files.validation import invalid_object
 
 CLAIMS_LEFT_OUT = "devices from resource claims (spec.resourceClaims) are left out of the verdicts"
 REQUESTS_NOTHING = "the pod requests nothing"

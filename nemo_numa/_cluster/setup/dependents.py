@@ -9,7 +9,7 @@ from nemo_numa._cluster.names import CRD, POD, TRAIN_JOB, ApiKind, Object, Sched
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, helm_release_of
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
 
 _MOST_NAMES = 30

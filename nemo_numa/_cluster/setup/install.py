@@ -23,7 +23,7 @@ from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, find_scheduler, helm_release_of
 from nemo_numa._cluster.setup.runtime import clone_runtime
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
 
 _STRICT_LEVELS = ("baseline", "restricted")  # Of Pod Security.

@@ -13,7 +13,7 @@ from nemo_numa._cluster.schedulers.numa_scheduler import NEWEST_KUBERNETES
 from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._common.outputs import save_files, writing
+from nemo_numa._files.outputs import save_files, writing
 from nemo_numa._rank.errors import InputError, Notice, one_line
 
 _EXPORTER_FILE = "resource-exporter.yaml"

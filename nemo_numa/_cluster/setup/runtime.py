@@ -15,7 +15,7 @@ from nemo_numa._cluster.names import (
     Scheduler,
 )
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
 
 

@@ -23,7 +23,7 @@ from nemo_numa._cluster.names import (
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import helm_release_of
 from nemo_numa._cluster.setup.dependents import refuse_if_in_use
-from nemo_numa._common.notices import some_names
+from nemo_numa._notices import some_names
 
 _APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_BINDING, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}

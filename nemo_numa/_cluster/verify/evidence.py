@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from nemo_numa._cluster.doctor.findings import ClusterCheck
-from nemo_numa._common.outputs import save_text, writing
+from nemo_numa._files.outputs import save_text, writing
 from nemo_numa._rank.errors import InputError, one_line
 
 _REMEDY = "name another folder with --out"

@@ -12,7 +12,7 @@ from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.names import NAMESPACE, OWNER_LABEL, SERVICE_ACCOUNT, Object
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.manifests import POD_SECURITY_LABEL
-from nemo_numa._common.signals import stop_signals_delayed, stop_signals_raise
+from nemo_numa._processes.signals import stop_signals_delayed, stop_signals_raise
 from nemo_numa._rank.errors import InputError
 
 _OWNER = "verify"

@@ -1,0 +1,1 @@
+"""`nemo-numa check`: try every rank's binding on this host, before the job starts."""

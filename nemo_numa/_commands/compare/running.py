@@ -1,0 +1,236 @@
+"""Making one run of the job: starting it, watching its log, and ending it once it has shown enough."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from nemo_numa._commands.compare.metrics import WALL_TIME_LINE, Metric
+from nemo_numa._commands.compare.remote_jobs import job_left_running, program_names
+from nemo_numa._commands.compare.run_logs import NAME_THE_BAR, end_line
+from nemo_numa._commands.compare.step_values import StepValues
+from nemo_numa._files.outputs import writing
+from nemo_numa._logs.log_stream import plain_line
+from nemo_numa._notices import some
+from nemo_numa._processes.children import ProcessTree, exit_code
+from nemo_numa._processes.signals import Stopped
+from nemo_numa._rank.errors import InputError, Notice, NumaError, counted
+
+ANOTHER_FOLDER = "give another --log-dir"
+DEFAULT_STEP_TIMEOUT = 900.0  # A large job may load and compile for over ten minutes before its first step.
+
+_POLL_SECONDS = 0.1
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class RunLimits:
+    """When compare ends a run. With no limit, a run lasts until the command exits."""
+
+    steps: int | None = None  # Values after the warm-up.
+    seconds: float | None = None  # Since the command started.
+    step_timeout: float | None = None  # The longest wait for the first value, or for the next.
+
+    @property
+    def are_set(self) -> bool:
+        return (self.steps, self.seconds, self.step_timeout) != (None, None, None)
+
+
+class Watcher(Protocol):
+    """Hears how a run is going."""
+
+    def steps_counted(self, steps: int) -> None: ...
+
+    def warn(self, warning: Notice) -> None: ...
+
+
+def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> RunLimits:
+    given = {"--steps": steps, "--seconds": seconds, "--step-timeout": step_timeout}
+    for flag, value in given.items():
+        if value is not None and not 0 < value < 1e9:
+            raise InputError("bad-option", f"{flag} cannot be {value:g}", "give a positive number below a billion")
+        if value is not None and metric.is_wall_time:
+            cause = f"{flag} needs step times, and the metric is the wall time of a whole run"
+            raise InputError("bad-option", cause, "add --metric auto, or another --metric")
+    if steps and not (seconds or step_timeout):
+        step_timeout = DEFAULT_STEP_TIMEOUT
+    return RunLimits(steps, seconds, step_timeout)
+
+
+class Runner:
+    """Runs one command again and again."""
+
+    def __init__(self, command: Sequence[str], metric: Metric, limits: RunLimits, watcher: Watcher) -> None:
+        self._command = command
+        self._limits = limits
+        self._watcher = watcher
+        # Every run starts from the same environment, whichever preset `auto` picks after the first run.
+        self._environment = {**self._variables_for_live_output(metric), **os.environ}
+        self.warnings: dict[str, Notice] = {}  # The first of each code.
+
+    def run(self, setting: str, variables: Mapping[str, str], metric: Metric, log: Path) -> None:
+        """The log gets its name only once the run has succeeded, so that `--on 'on-*.log'` takes no broken run."""
+        unfinished = log.with_suffix(".log.unfinished")
+        environment = {**self._environment, **variables}
+        programs: set[str] | None = None  # Those that were running when the run was cut short.
+        try:
+            with writing(unfinished, ANOTHER_FOLDER), open(unfinished, "ab", buffering=0) as output:
+                with ProcessTree() as tree:
+                    clock = _RunClock()
+                    job = tree.start(self._command, environment, output)
+                    clock.stop_when(job.wait)
+                    try:
+                        reached_limit = self._watch(tree, clock, metric, output, f"with {setting}")
+                    finally:
+                        if not clock.stops_within(0):
+                            programs = program_names(tree.processes())
+                self._warn_of_survivors(tree)
+                if not reached_limit:
+                    if code := exit_code(job):
+                        cause = f"the command exited with {code} with {setting}"
+                        raise NumaError("run-failed", cause, f"see its output in {unfinished}")
+                    output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
+        except (NumaError, Stopped):
+            self.warn_if_job_is_left(unfinished, programs)
+            raise
+        if programs is not None and (left := job_left_running(self._command, programs, unfinished)):
+            raise NumaError("job-elsewhere", f"{left.cause}, so it starts no other run", left.remedy)
+        with writing(log, ANOTHER_FOLDER):
+            unfinished.rename(log)
+
+    def warn_if_job_is_left(self, log: Path, programs: set[str] | None = None) -> None:
+        with contextlib.suppress(InputError):  # An unreadable log must not hide the error that ended the run.
+            if left := job_left_running(self._command, programs, log):
+                self._warn(left)
+
+    def _variables_for_live_output(self, metric: Metric) -> dict[str, str]:
+        """Both sides get these, unless the user has set them."""
+        variables = {}
+        if self._limits.are_set:
+            variables["PYTHONUNBUFFERED"] = "1"  # Python would hold back 8 KiB of steps, and lose them at SIGTERM.
+        if metric.may_read_bars:
+            # Where rich is installed, Lightning uses rich's bar. That bar draws only on a terminal, and is cut to fit.
+            variables |= {"TTY_COMPATIBLE": "1", "COLUMNS": "400"}
+        return variables
+
+    def _watch(self, tree: ProcessTree, clock: _RunClock, metric: Metric, output: IO[bytes], with_setting: str) -> bool:
+        """Wait until the command exits or reaches a limit. Returns whether it reached a limit."""
+        limits = self._limits
+        if not limits.are_set:
+            while not clock.stops_within(_POLL_SECONDS):
+                tree.reap_orphans()
+            return False
+
+        with open(output.name, encoding="utf-8", errors="replace") as log:
+            progress = _StepProgress(log, metric)
+            while True:
+                has_exited = clock.stops_within(_POLL_SECONDS)
+                tree.reap_orphans()
+                progress.update(clock.seconds)
+                self._watcher.steps_counted(progress.steps)
+                if limits.steps and progress.steps >= limits.steps:
+                    output.write(end_line(progress.metric, progress.metric.skip + limits.steps).encode())
+                    break
+                if has_exited:
+                    return False
+                is_overdue = limits.step_timeout and clock.seconds - progress.last_value_at > limits.step_timeout
+                is_out_of_time = limits.seconds and clock.seconds >= limits.seconds
+                if is_overdue or (is_out_of_time and not progress.steps):
+                    flag = "--step-timeout" if is_overdue else "--seconds"
+                    raise _too_few_steps(progress, clock.seconds, with_setting, flag)
+                if is_out_of_time:
+                    output.write(end_line(progress.metric, None).encode())
+                    break
+        return True
+
+    def _warn_of_survivors(self, tree: ProcessTree) -> None:
+        if pids := [process.pid for process in tree.processes()]:
+            cause = f"SIGKILL did not end {counted(len(pids), 'process')} of a run (PID {some(map(str, pids))})"
+            self._warn(Notice("run-outlived", cause, "end what is left, since it can slow the later runs"))
+
+    def _warn(self, warning: Notice) -> None:
+        if warning.code not in self.warnings:
+            self.warnings[warning.code] = warning
+            self._watcher.warn(warning)
+
+
+class _RunClock:
+    """A run's wall time. A thread stops the clock, so that the time doesn't depend on how often we look."""
+
+    def __init__(self) -> None:
+        self._began = time.perf_counter()
+        self._ended: float | None = None
+        self._stopped = threading.Event()
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.perf_counter()) - self._began
+
+    def stop_when(self, wait: Callable[[], object]) -> None:
+        def wait_and_stop() -> None:
+            wait()
+            self._ended = time.perf_counter()
+            self._stopped.set()
+
+        threading.Thread(target=wait_and_stop, daemon=True).start()
+
+    def stops_within(self, seconds: float) -> bool:
+        return self._stopped.wait(seconds)
+
+
+class _StepProgress:
+    """Counts the values in a growing log. The job writes to a file, because a full pipe would slow the job down."""
+
+    def __init__(self, log: IO[str], metric: Metric) -> None:
+        self._log = log
+        self._values = StepValues(metric, log.name)
+        self._half_line = ""
+        self.log_name = log.name
+        self.metric = metric
+        self.logged = 0  # Values, including the warm-up.
+        self.last_value_at = 0.0
+        self.has_doubtful_bar = False  # The log's only steps are in a bar that may be loading.
+
+    @property
+    def steps(self) -> int:
+        return max(self.logged - self.metric.skip, 0)
+
+    def update(self, now: float) -> None:
+        for line in self._new_lines():
+            self._values.read(line)
+        self.metric, series = self._values.found()
+        self.has_doubtful_bar = series.may_precede_training
+        if not self.has_doubtful_bar and len(series.values) != self.logged:
+            self.logged = len(series.values)
+            self.last_value_at = now
+
+    def _new_lines(self) -> Iterator[str]:
+        """Stops after a second, so that a job which floods its log is still ended on time."""
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and (block := self._log.read(_BLOCK)):
+            *lines, half_line = (self._half_line + block).split("\n")  # A file in text mode turns \r into \n.
+            self._half_line = half_line[-_BLOCK:]
+            yield from map(plain_line, lines)
+
+
+def _too_few_steps(progress: _StepProgress, seconds: float, with_setting: str, flag: str) -> NumaError:
+    values = counted(progress.logged, "value")
+    if progress.has_doubtful_bar:
+        cause = f"after {seconds:.0f} s, the run {with_setting} had only a progress bar that may not be training"
+        return NumaError("no-steps", cause, f"{NAME_THE_BAR}. If {progress.log_name} shows it loading, raise {flag}")
+    if not progress.logged:
+        cause = f"the run {with_setting} logged no first step in {seconds:.0f} s, and was ended"
+        remedy = f"see in {progress.log_name} whether the job hung. If it was still starting, raise {flag}"
+        return NumaError("no-steps", cause, f"{remedy}. If it has steps, give a --metric that matches them")
+    if flag == "--seconds":
+        cause = f"the run {with_setting} logged only {values} in {seconds:.0f} s"
+        cause += f", and the first {progress.metric.skip} are warm-up"
+        return NumaError("no-steps", cause, f"raise --seconds, or lower --skip. The output is in {progress.log_name}")
+    cause = f"the run {with_setting} logged {values}, then none for {seconds - progress.last_value_at:.0f} s"
+    return NumaError("no-steps", cause, f"see in {progress.log_name} whether the job hung, or raise {flag}")

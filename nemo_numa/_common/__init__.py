@@ -1,1 +1,0 @@
-"""Helpers shared by the features that run outside a rank."""

@@ -1,0 +1,1 @@
+"""Users' files: reading them, checking their shape, and writing them."""

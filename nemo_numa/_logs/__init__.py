@@ -1,0 +1,1 @@
+"""Reading logs, however they were saved, and the lines that ranks write in them."""

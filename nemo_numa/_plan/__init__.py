@@ -1,1 +1,0 @@
-"""`nemo-numa plan`, `capture` and `check`: what a job will get, before it queues."""

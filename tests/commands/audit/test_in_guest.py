@@ -1,0 +1,133 @@
+"""audit on a kernel with real NUMA nodes."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.commands.audit.small_host import RANK
+from tests.support.guest import GPUS
+from tests.support.standins import LONE_TASK, SMALL_TORCH
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
+
+_BOUND = "python -m nemo_numa.run --"
+_PATIENT = {"NEMO_NUMA_DRIVER_TIMEOUT": 600}  # The emulated CPUs take turns, so many ranks are slow to start.
+_RANK = shlex.quote(RANK[1])
+# Each rank's command, and what audit must find. All are local rank 2, whose GPU is on node 1.
+JOB = {
+    f"{_BOUND} python {_RANK}": [],
+    f"{_BOUND} python {_RANK} thread worker": ["thread-outside", "worker-outside"],
+    f"{_BOUND} python {_RANK} pages": ["remote-pages"],
+    f"numactl -N1 -m1 python -S {_RANK} policy": ["policy-remote"],
+    f"{_BOUND} env python -S {_RANK} no-policy": ["policy-lost"],
+    f"python -S {_RANK}": ["rank-outside"],
+    f"python {_RANK} bind-to-gpu-0": [],
+    f"NEMO_NUMA_NODES=2,2,2 taskset -c 8-11 python -S {_RANK}": [],  # A node without memory.
+    f"{_BOUND} python {_RANK} pinned": ["remote-pages"],
+    f"numactl -N1 -m1 python -S {_RANK} shared": [],
+    f"numactl --interleave=0,1 {_BOUND} python {_RANK} large": [],  # The binding keeps the job's own policy.
+    f"numactl -m0 {_BOUND.replace(' --', ' --memory=none --')} python -S {_RANK}": ["policy-remote"],
+}
+
+
+@pytest.fixture(scope="module")
+def audited(guest):
+    script = [
+        f"LOCAL_RANK=2 RANK={rank} setsid env {line} >>/dev/shm/ready & pids+=(-$!)" for rank, line in enumerate(JOB)
+    ]
+    script = [": >/dev/shm/ready", *script, f"until [ $(wc -l </dev/shm/ready) = {len(JOB)} ]; do sleep 1; done"]
+    script += ["python -m nemo_numa audit --json; code=$?", 'kill -- "${pids[@]}"', "exit $code"]
+    result = guest.run(["bash", "-c", "\n".join(script)], {"LOCAL_WORLD_SIZE": 4, **_PATIENT}, timeout=600)
+    assert result.returncode == 1, result.stderr
+    return {rank["rank"]: rank for rank in json.loads(result.stdout)["ranks"]}
+
+
+@pytest.mark.parametrize("rank", range(len(JOB)))
+def test_audit_finds_each_fault_and_no_other(audited, rank):
+    assert [finding["code"] for finding in audited[rank]["findings"]] == list(JOB.values())[rank]
+
+
+def test_audit_reports_the_kernels_facts(audited):
+    good, remote = audited[0], audited[2]["memory"]["private"]
+    assert [good[key] for key in ("gpu_pci", "numa", "cpus", "policy", "verdict")] == [
+        GPUS[2],
+        1,
+        "4-7",
+        "preferred-many:1",
+        "ok",
+    ]
+    assert remote["by_node"]["0"] >= 32 << 20 and remote["local_share"] < 0.5
+    assert good["memory"]["files"]["bytes"] > 0
+
+
+def run_beside(guest, jobs, ready, script, **details):
+    """Start the shell commands `jobs`, and run `script` once so many processes are ready. Returns its JSON lines."""
+    lines = ["mkdir -p /dev/shm/dev", ": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
+    lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)" for job in jobs]
+    lines += [f"until [ $(wc -l </dev/shm/ready) = {ready} ]; do sleep 1; done", script, 'kill -- "${pids[@]}"']
+    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", "PYTHONPATH": SMALL_TORCH, **_PATIENT}
+    result = guest.run([*details.pop("before", ()), "bash", "-c", "\n".join(lines)], env, **details)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+_AUDIT = "python -m nemo_numa audit --json | tr -d '\\n'; echo"
+
+
+def child(*words, variables=""):
+    return shlex.quote(f"start={variables} python {_RANK} {' '.join(words)}")
+
+
+def outline(result):
+    return sorted((rank["numa_nodes"], rank["basis"], codes(rank["findings"])) for rank in result["ranks"])
+
+
+def codes(notices):
+    return [notice["code"] for notice in notices]
+
+
+def test_followed_workers_are_found_with_and_without_the_drivers_list(guest):
+    lone_task = " ".join(f"{name}={value}" for name, value in LONE_TASK.items())
+    spawner = f"{lone_task} {_BOUND} python {_RANK} {child('select=1', 'hold=1')} {child()}"
+    first_of_two = (
+        f"LOCAL_RANK=0 {_BOUND} python {_RANK} select=0 hold=0 {child('select=2 hold=0,2', variables='LOCAL_RANK=2')}"
+    )
+    misplaced = f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 {_BOUND} python {_RANK} hold=3"
+    script = f"{_AUDIT}; export FAKE_HOLDERS=/dev/null; {_AUDIT}"
+    listed, unlisted = run_beside(guest, [spawner, first_of_two, misplaced], 6, script)
+    followed = [([0], "marker", []), ([0], "marker", []), ([1], "marker", [])]
+    assert outline(listed) == sorted([*followed, ([1], "gpu", ["rank-outside", "policy-remote"])])
+    assert outline(unlisted) == sorted([*followed, ([0], "marker", [])])
+    assert listed["warnings"] == []
+
+
+def test_a_container_believes_only_pids_of_its_own(guest):
+    """The host's PID 1 is also the container's shell, which is bound to no node."""
+    script = f"{_AUDIT}; echo 1 0 >$FAKE_HOLDERS; {_AUDIT}"
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    own, hosts = run_beside(guest, [f"numactl -N1 -m1 python -S {_RANK} hold=2"], 1, script, before=container)
+    assert (outline(own), own["warnings"]) == ([([1], "gpu", [])], [])
+    assert (hosts["ranks"], codes(hosts["warnings"])) == ([], ["gpu-holders-unknown"])
+
+
+def test_an_erased_affinity_is_judged_by_the_ranks_own_pod(guest):
+    rank = f"numactl -N1 -m1 python -S {_RANK}"  # A rank of ours would have its mask restored.
+    jobs = [f"LOCAL_RANK=2 KUBERNETES_SERVICE_HOST=in-a-pod {rank}", f"LOCAL_RANK=3 {rank}"]
+    rewrite = "echo 0-10 >/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpuset.cpus"
+    [result] = run_beside(guest, jobs, 2, f"{rewrite}; {_AUDIT}", cpuset="0-11")
+    assert codes(result["findings"]) == ["rank-outside"] * 2
+    in_pod, elsewhere = (finding["message"] for finding in result["findings"])
+    assert "kubelet rewrites its cpuset" in in_pod and "Guaranteed" in in_pod and "Linux 6.2" in in_pod
+    assert "kubelet" not in elsewhere
+
+
+def test_a_filling_node_and_a_poor_container_are_warned_of(guest):
+    setup = "mount -t tmpfs -o size=64m shm /dev/shm; echo 1 >/proc/sys/kernel/numa_balancing"
+    jobs = [f"numactl -N1 -m1 python -S {_RANK} hold=2 fill", f"numactl -N0 python -S {_RANK} hold=0"]
+    script = f"numactl -m0 {_AUDIT}; echo 0 >/proc/sys/kernel/numa_balancing"
+    [result] = run_beside(guest, jobs, 2, script, setup=setup)
+    assert result["ok"] and codes(result["warnings"]) == ["numa-balancing", "small-shm", "node-filling"]
+    balancing, shm, filling = (warning["message"] for warning in result["warnings"])
+    assert "1 of the ranks" in balancing and "64 MiB" in shm
+    assert filling.startswith("node 1 has") and "memory=auto" in filling
