@@ -76,7 +76,11 @@ def join_blocks(blocks: Iterable[bytes], limit: int) -> bytes:
 
 def read_blocks(path: str) -> Iterator[bytes]:
     """The unpacked content of a file, or of standard input for `-`. Each block but the last has at least 1 MiB."""
-    import xopen  # Imported late, to spare the commands that read no file.
+    try:
+        import xopen  # Imported late, to spare the commands that read no file.
+    except ImportError as error:
+        cause = f"cannot read files, because xopen can't be imported ({error})"
+        raise InputError("missing-extra", cause, "use a Python that was built with bz2 and lzma") from None
 
     try:
         with _open(path) as file:
