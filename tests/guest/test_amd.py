@@ -30,7 +30,8 @@ USE_GPU_2 = (
 @pytest.fixture(scope="module")
 def overlay(guest):
     """Its links give the wrong nodes on purpose: the kernel's own word on each PCI device must count."""
-    sysfs = Sysfs(guest.folder / "amd").kfd_cpus().amd_gpu(GPUS[3], 0).amd_gpu(GPUS[2], 0).amd_gpu(GPUS[0], 1, 2)
+    sysfs = Sysfs(guest.folder / f"amd{next(_numbers)}").kfd_cpus()
+    sysfs.amd_gpu(GPUS[3], 0).amd_gpu(GPUS[2], 0).amd_gpu(GPUS[0], 1, 2)
     sysfs.write("/vendor", "0x1002")
     root = shlex.quote(str(sysfs.root))
     return f"""
