@@ -35,7 +35,7 @@ from .decision import (
 )
 from .kernel import mask_of, whole_cpuset
 from .placer import Placer
-from .record import Record, inherited_record, own_record_of
+from .record import Record, inherited_record, own_record_of, post_claim
 from .view import View, is_multiprocessing_worker, plan_move
 
 _CALLS = (Asker.BIND, Asker.FOLLOW)
@@ -96,10 +96,20 @@ class Binding:
                 return  # A signal handler or a finalizer has interrupted this very thread in the middle of a move.
             try:
                 self._is_busy = True
-                self._handle(self._with_other_selections(event), handoff)
+                self._handle_unless_seen(self._with_other_selections(event), handoff)
             finally:
                 self._is_busy = False
         handled[event] = self.state.evidence
+
+    def _handle_unless_seen(self, event: Event, handoff: Handoff | None) -> None:
+        """A program may turn from one GPU to another and back in every step, with the same answer each time."""
+        seen: set[object] = vars(self._this_thread).setdefault("seen", set())
+        situation = (event, self.state.evidence, self.state.moves, self.record and self.record.placement.gpu_addresses)
+        if event.kind is Kind.SELECT and event.asker not in _CALLS and situation in seen:
+            self.state = replace(self.state, evidence=self.state.evidence.after(event))
+        else:
+            self._handle(event, handoff)
+            seen.add(situation)
 
     def _with_other_selections(self, event: Event) -> Event:
         if event.kind is not Kind.SELECT or event.asker in _CALLS:
@@ -163,6 +173,8 @@ class Binding:
                 self._confirm(record, source, event, planner, identity)
             case _ if event.asker in (Asker.WRAPPER, *_CALLS):
                 self.say_following()
+        if self.record is None and event.gpus:
+            post_claim()
         self._warn_if_stated_gpu_is_idle(event)
 
     def _move(self, move: Move, event: Event, planner: Planner, identity: Identity) -> None:

@@ -6,6 +6,7 @@ with masks that we build. Failures are OSError.
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import errno
 import functools
@@ -13,7 +14,8 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 from ..errors import raise_if_from_program
 from ..idsets import from_bits
@@ -85,8 +87,8 @@ def py_libnuma() -> ModuleType | None:
     if not (spec and spec.loader):
         return None
     try:
-        ctypes.CDLL("libnuma.so.1")  # Without the library, py-libnuma would run a compiler to look for it.
         numa = sys.modules["numa"] = importlib.util.module_from_spec(spec)
+        vars(numa)["__builtins__"] = {**vars(builtins), "__import__": _import_with_known_library}
         spec.loader.exec_module(numa)
         return numa
     except (OSError, AttributeError) as error:
@@ -96,3 +98,10 @@ def py_libnuma() -> ModuleType | None:
         # The program's own `import numa` must find what it would have found, which may be another module, or none.
         for name in [name for name in list(sys.modules) if name.partition(".")[0] == "numa"]:
             del sys.modules[name]
+
+
+def _import_with_known_library(name: str, *arguments: Any) -> object:
+    """py-libnuma's `find_library` would run ldconfig through `subprocess`, which can hang; see `spawning`."""
+    if name == "ctypes.util":
+        return SimpleNamespace(find_library=lambda _name: "libnuma.so.1")
+    return __import__(name, *arguments)

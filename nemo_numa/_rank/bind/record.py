@@ -168,6 +168,16 @@ def own_record_of(process: Process) -> Record | None:
     return found if found and found.pid == process.pid else None
 
 
+def post_claim() -> None:
+    """Show that this process has named a GPU although it is not bound, so that its parent doesn't take it along."""
+    post(f"pid={os.getpid()} status=unbound")
+
+
+def has_posted_itself(process: Process) -> bool:
+    """Whether a process shows its own record or claim, and not one that it has from a fork."""
+    return f"pid={process.pid}" in posted_by(process).split()
+
+
 def posted_by(process: Process) -> str:
     """The record that a process shows in the names of its mappings. Empty if there is none."""
     pieces = {start: piece for _address, start, piece in _mappings(process)}

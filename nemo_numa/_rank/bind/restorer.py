@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import subprocess
 
 from ..errors import Notice, raise_if_from_program
 from ..hazards import CPUSET_CURES
 from ..idsets import format_list
 from ..interpreter import companion_command
+from ..spawning import run_to_end
 from .record import Record
 
 _PYTHONS_OWN_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PATH", "NODE_NAME")
-_LONGEST_START = 60  # Seconds.
 
 
 def start(record: Record) -> Notice | None:
@@ -20,20 +19,16 @@ def start(record: Record) -> Notice | None:
     # With the rank's other variables, `audit` would take the restorer for a rank.
     environment = {name: os.environ[name] for name in _PYTHONS_OWN_VARIABLES if name in os.environ}
     command = companion_command("restore_masks", str(os.getpid()), str(record))
-    null = subprocess.DEVNULL
     try:
-        subprocess.run(
-            command, env=environment, cwd="/", stdin=null, stdout=null, stderr=null, timeout=_LONGEST_START, check=True
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        if isinstance(error, OSError):
-            raise_if_from_program(error)
-        cause = (
-            "this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset, and the process "
-            "that restores the binding could not be started"
-        )
-        return Notice("cpuset-rewrites", cause, CPUSET_CURES)
-    return None
+        if run_to_end(command, environment).exit_code == 0:
+            return None
+    except OSError as error:
+        raise_if_from_program(error)
+    cause = (
+        "this kernel erases a pod's CPU binding whenever the kubelet rewrites the pod's cpuset, and the process that "
+        "restores the binding could not be started"
+    )
+    return Notice("cpuset-rewrites", cause, CPUSET_CURES)
 
 
 def erasure_notice(restored: frozenset[int], cpuset: frozenset[int]) -> Notice:

@@ -14,7 +14,7 @@ from ..host.process import Process
 from ..launchers import LAUNCHERS, launcher_in
 from . import libnuma
 from .kernel import mask_of
-from .record import own_record_of
+from .record import has_posted_itself
 
 
 class Threads:
@@ -92,9 +92,9 @@ def _helpers_of(parent: Process) -> list[Process]:
 
 
 def _has_own_place(child: Process) -> bool:
-    """Whether a child has bound itself, starts ranks, or was given a local rank or GPUs that differ from ours."""
+    """Whether a child has named a GPU, starts ranks, or was given a local rank or GPUs that differ from ours."""
     command = child.command()
-    if own_record_of(child) or launcher_in(command) or launcher_in(command[1:]):
+    if has_posted_itself(child) or launcher_in(command) or launcher_in(command[1:]):
         return True
     theirs = child.environment() or {}
     if device_list(theirs) == "":

@@ -25,6 +25,7 @@ _PAUSE = 0.5  # Seconds between two looks.
 def main(pid: str, first_record: str) -> None:
     rank, record = Process(pid), parse_record(first_record)
     assert record
+    _let_go_of_the_ranks_files()
     stat = os.open(rank.path("stat"), os.O_RDONLY)  # Unlike a PID, this can never come to mean another process.
     ranks_log = _file_id(rank.path("fd/2"))
     own_mask = _take_one_cpu(whole_cpuset())
@@ -47,6 +48,16 @@ def main(pid: str, first_record: str) -> None:
                 has_warned = True
                 _warn(rank, record, erasure_notice(cpus, cpuset))
         time.sleep(_PAUSE)
+
+
+def _let_go_of_the_ranks_files() -> None:
+    """Otherwise a pipe that the rank has inherited would stay open, and its working folder would stay busy."""
+    os.chdir("/")
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor in (1, 2):
+            os.dup2(0, descriptor)  # That is /dev/null.
+        elif descriptor > 2:
+            os.closerange(descriptor, descriptor + 1)  # Unlike close, this passes over the listing's own descriptor.
 
 
 def _take_one_cpu(cpuset: frozenset[int]) -> frozenset[int]:

@@ -29,7 +29,13 @@ _GIVES_DEFAULT = re.compile(
     r"""|(?:setdefault|get|getenv)\(\s*["']PYTHONPATH["']\s*,\s*(?!["']{2}|None)"""
     r"""|["']PYTHONPATH["']\s+not\s+in\b"""
 )
-_AVOIDS_EMPTY_ENTRY = re.compile(r"""\$\{PYTHONPATH:?\+|-n\s+"?\$\{?PYTHONPATH\b""")
+# The ways in which they check that PYTHONPATH is set before they extend it.
+_AVOIDS_EMPTY_ENTRY = re.compile(
+    r"""\$\{PYTHONPATH:?\+"""
+    r"""|-n\s+"?\$\{?PYTHONPATH\b"""
+    r"""|(?:get|getenv)\(\s*["']PYTHONPATH["']\s*(?:,\s*None\s*)?\)"""
+    r"""|["']PYTHONPATH["']\s+in\b"""
+)
 
 
 def add_hook(script: str = "") -> Notice | None:

@@ -37,6 +37,8 @@ def hook_torch(torch: Any) -> list[str]:
     )
     missing = [name for owner, name, notify in hooks if not after_each_call(owner, name, notify)]
     after_each_call(torch._C, "_accelerator_setDeviceIndex", _gpu_selected)  # Since torch 2.6.
+    after_each_call(torch.nn.Module, "__setstate__", _module_unpickled)
+    after_each_call(getattr(torch, "jit", None), "load", _module_loaded)
     modules = torch.nn.modules.module
     if _on_registration not in modules._global_parameter_registration_hooks.values():
         modules.register_module_parameter_registration_hook(_on_registration)
@@ -66,6 +68,15 @@ def _parameter_registered(parameter: object) -> None:
 
 
 def _module_moved(_result: object, module: object, *_arguments: object) -> None:
+    _report_use(_parameters_of(module, set()))
+
+
+def _module_unpickled(_result: None, module: object, *_arguments: object) -> None:
+    """`torch.load` of a whole model registers no parameter. Each of its submodules is unpickled by itself."""
+    _report_use(vars(module).get("_parameters", {}).values())
+
+
+def _module_loaded(module: object, *_arguments: object) -> None:
     _report_use(_parameters_of(module, set()))
 
 

@@ -4,6 +4,7 @@ This module is in every Python process of a job, and most of those never use a G
 and loads the rest of the package only when there is something to do.
 """
 
+import _thread
 import os
 import sys
 
@@ -69,6 +70,9 @@ class ImportWatch:
 
     watches_for_nemo_numa = True
 
+    def __init__(self) -> None:
+        self._asking: set[tuple[int, str]] = set()  # The thread and the module of each lookup that is under way.
+
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
@@ -76,14 +80,19 @@ class ImportWatch:
 
         A lookup alone says nothing: libraries look for JAX and TensorFlow just to see whether they are installed.
         """
-        if name not in RUNTIMES or self not in sys.meta_path:
+        lookup = (_thread.get_ident(), name)
+        if name not in RUNTIMES or self not in sys.meta_path or lookup in self._asking:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if spec.loader and hasattr(spec.loader, "exec_module"):
-                    spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
+        try:
+            self._asking.add(lookup)  # A later finder may ask all the other finders, and so ask us again.
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+                if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                    if spec.loader and hasattr(spec.loader, "exec_module"):
+                        spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+                    return spec
+            return None
+        finally:
+            self._asking.discard(lookup)
 
 
 class _NotifyingLoader:

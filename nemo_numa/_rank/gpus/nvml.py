@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import json
 import os
-import selectors
-import subprocess
 
 from ..errors import NumaError, raise_if_from_program
 from ..interpreter import companion_command
 from ..machine import Gpu, Location
 from ..pci import address_order, normalize_address
+from ..spawning import run_to_end
 
 _CORRUPT_INFOROM = 14  # An exit code of nvidia-smi that comes with the whole output.
 
 _known_gpus: list[Gpu] = []  # The GPUs of a healthy host don't change, so a process asks only once.
+
+
+class _NoAnswer(Exception):
+    """The driver has not answered in time."""
 
 
 def query_gpus(timeout: float) -> list[Gpu]:
@@ -32,7 +34,7 @@ def _ask_each_source(timeout: float) -> list[Gpu]:
     for source, ask in (("pynvml", _ask_pynvml), ("nvidia-smi", _ask_nvidia_smi)):
         try:
             return ask(timeout)
-        except subprocess.TimeoutExpired:
+        except _NoAnswer:
             failures.append(f"{source} timed out after {timeout:g} s")
         except (OSError, ValueError) as error:
             raise_if_from_program(error)
@@ -88,36 +90,13 @@ def _mig_ids(lines: list[str]) -> dict[str, list[str]]:
 
 
 def _output_of(timeout: float, *question: str) -> list[str]:
-    """The lines that a child prints for `question`, without its warnings. Raises OSError or TimeoutExpired."""
-    command = companion_command("ask_driver", str(os.getpid()), *question)
-    pipe = subprocess.PIPE
-    # Not subprocess.run, which waits without limit for a child that is stuck in the driver.
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace")
-    try:
-        _wait_until_ready(child)
-        output, errors = child.communicate(timeout=timeout)
-    finally:
-        _end(child)
-    if child.returncode not in (0, _CORRUPT_INFOROM):
-        raise OSError(f"exit code {child.returncode}: {' '.join((errors + output).split())[:200]}")
-    return [line for line in output.splitlines() if line.strip() and not line.startswith("WARNING")]
-
-
-def _wait_until_ready(child: subprocess.Popen[str]) -> None:
-    """The child prints an empty line before it calls the driver. A slow start on a busy host is no driver's fault."""
-    with selectors.DefaultSelector() as selector:
-        for pipe in filter(None, (child.stdout, child.stderr)):
-            selector.register(pipe, selectors.EVENT_READ)
-        selector.select()
-
-
-def _end(child: subprocess.Popen[str]) -> None:
-    """Leave the rank no child and no pipe. Only a child that the kernel can't kill is left behind."""
-    child.kill()
-    for pipe in filter(None, (child.stdout, child.stderr)):
-        pipe.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(timeout=1)
+    """The lines that a child prints for `question`, without its warnings. Raises OSError or _NoAnswer."""
+    child = run_to_end(companion_command("ask_driver", str(os.getpid()), *question), os.environ, timeout)
+    if child.exit_code is None:
+        raise _NoAnswer
+    if child.exit_code not in (0, _CORRUPT_INFOROM):
+        raise OSError(f"exit code {child.exit_code}: {' '.join((child.errors + child.output).split())[:200]}")
+    return [line for line in child.output.splitlines() if line.strip() and not line.startswith("WARNING")]
 
 
 def _by_address(gpus: list[Gpu]) -> list[Gpu]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -42,7 +43,9 @@ def prepare(arguments: list[str], user_path: list[str], loaded: set[str]) -> Cal
         yield_to_program(loaded, sys.path)
         sys.orig_argv = [sys.orig_argv[0], *interpreter_flags(), *arguments]
         sys.argv[:] = argv
-        ours, sys.modules["__main__"] = sys.modules["__main__"], main  # noqa: F841 (its frames are still running)
+        ours, sys.modules["__main__"] = sys.modules["__main__"], main
+        if sys.modules.get("__mp_main__") is ours:  # The image's start-up code has imported multiprocessing.
+            sys.modules["__mp_main__"] = main
         try:
             if code:
                 exec(code, vars(main))
@@ -56,8 +59,17 @@ def prepare(arguments: list[str], user_path: list[str], loaded: set[str]) -> Cal
         except BaseException as error:
             _hide_our_frames(error.__traceback__ and error.__traceback__.tb_next)
             raise  # The interpreter then ends as it would have, by SIGINT for a KeyboardInterrupt.
+        finally:
+            if code:  # Python flushes after a script, before any function of atexit runs.
+                _flush_streams()
 
     return run
+
+
+def _flush_streams() -> None:
+    for name in ("stderr", "stdout"):
+        with contextlib.suppress(Exception):  # The program may have closed or replaced the stream.
+            getattr(sys, name).flush()
 
 
 def _hide_our_frames(theirs: TracebackType | None) -> None:

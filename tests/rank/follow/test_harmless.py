@@ -422,3 +422,92 @@ ours.send("moved")
 print(cpus(), ours.recv())
 """
     assert on_two_nodes(bound("train.py"), program=program).stdout == "[0, 1] [0]\n"
+
+
+def test_thread_names_its_gpu_while_another_forks_workers_that_stay(on_two_nodes):
+    """A worker that is forked while we start a child holds that child's pipes, so their end must not be waited for."""
+    program = """
+import faulthandler
+faulthandler.dump_traceback_later(100, exit=True)
+small_torch()
+real_pipe, (stay, leave) = os.pipe, os.pipe()
+def pipe_and_fork():
+    ends = real_pipe()
+    if os.fork() == 0:
+        os.close(leave)
+        os.read(stay, 1)
+        os._exit(0)
+    return ends
+os.pipe = pipe_and_fork
+in_thread(lambda: select(3))
+print(cpus())
+"""
+    result = on_two_nodes([sys.executable, "train.py"], {"NEMO_NUMA_SITE": 1}, program)
+    assert (result.returncode, result.stdout) == (0, "[1]\n"), result.stderr
+
+
+def test_child_that_works_on_gpu_0_does_not_follow_its_parent_to_another_node(followed):
+    program = """
+code = "from driver_program import *; use(0); print(flush=True); input()"
+child = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+child.stdout.readline()
+use(3)
+print(cpus(), cpus(child.pid))
+child.communicate(b"\\n")
+"""
+    assert followed(program).stdout == "[1] [0, 1]\n"
+
+
+def test_import_hook_that_asks_all_other_finders(followed):
+    program = """
+class Finder:
+    def find_spec(self, *arguments):
+        specs = (finder.find_spec(*arguments) for finder in sys.meta_path if finder is not self)
+        return next(filter(None, specs), None)
+sys.meta_path.insert(1, Finder())
+use(3)
+print(cpus())
+"""
+    assert followed(program).stdout == "[1]\n"
+
+
+def test_turning_between_the_same_gpus_soon_reads_nothing(followed):
+    program = """
+for gpu in (2, 3) * 3:
+    select(gpu)
+opened = []
+sys.addaudithook(lambda event, arguments: event == "open" and opened.append(arguments[0]))
+for gpu in (2, 3) * 3:
+    select(gpu)
+print(cpus(), opened)
+"""
+    assert followed(program).stdout == "[1] []\n"
+
+
+def test_spawned_workers_find_the_scripts_classes_if_the_image_imports_multiprocessing(on_two_nodes, bound, tmp_path):
+    (tmp_path / "image").mkdir()
+    (tmp_path / "image/sitecustomize.py").write_text("import multiprocessing")
+    program = """
+import multiprocessing
+class Result: pass
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(type(pool.apply_async(Result).get(100)) is Result)
+"""
+    result = on_two_nodes(bound("train.py"), {"PYTHONPATH": f"{tmp_path / 'image'}:{ROOT}"}, program)
+    assert result.stdout == "True\n", result.stderr
+
+
+def test_scripts_output_is_flushed_before_its_exit_functions(followed):
+    assert followed("import atexit; print('result'); atexit.register(os._exit, 0)").stdout == "result\n"
+
+
+def test_program_that_extends_pythonpath_with_care_gains_no_working_folder(on_two_nodes, tmp_path, standins):
+    (tmp_path / "child").mkdir()
+    (tmp_path / "child/show.py").write_text("import os, sys; print(os.getcwd() in sys.path)")
+    program = """
+path = os.pathsep.join(filter(None, ["/opt/lib", os.environ.get("PYTHONPATH")]))
+subprocess.run([sys.executable, "child/show.py"], env={**os.environ, "PYTHONPATH": path})
+"""
+    command = [standins.bare_python, write_preamble(tmp_path / "task.sh", ["train.py"])]
+    assert on_two_nodes(command, {"PYTHONPATH": None}, program).stdout == "False\n"

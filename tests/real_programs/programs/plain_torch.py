@@ -1,6 +1,7 @@
 """The ways in which a process with no launcher picks its GPUs in plain torch."""
 
 import inspect
+import io
 import multiprocessing
 import os
 import pickle
@@ -68,6 +69,18 @@ def builds_on_meta_first():
     report("builds_on_meta_first, before", uses=[])
     model.to_empty(device=LAST)[0].reset_parameters()
     report("builds_on_meta_first", uses=[LAST])
+
+
+def loads_a_whole_model():
+    torch.save(new_model(), saved := io.BytesIO())
+    _model = torch.load(io.BytesIO(saved.getvalue()), map_location=f"cuda:{LAST}", weights_only=False)
+    report("loads_a_whole_model", uses=[LAST])
+
+
+def loads_a_scripted_model():
+    torch.jit.save(torch.jit.script(new_model()), saved := io.BytesIO())
+    _model = torch.jit.load(io.BytesIO(saved.getvalue()), map_location=f"cuda:{LAST}")
+    report("loads_a_scripted_model", uses=[LAST])
 
 
 def has_only_an_optimizer():
@@ -299,6 +312,8 @@ run_side_by_side(
     uses_two_gpus,
     adds_a_second_gpu_later,
     builds_on_meta_first,
+    loads_a_whole_model,
+    loads_a_scripted_model,
     has_only_an_optimizer,
     uses_only_gpu_0,
     builds_a_fake_model,
