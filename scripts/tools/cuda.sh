@@ -12,7 +12,7 @@ tools+=("in_own_venv cuda ${cuda_packages[*]}")
 # These compile kernels or run them, which the stand-in never does.
 cuda_site="cuda/lib/python*/site-packages"
 unused+=(
-    "$cuda_site/nvidia/cudnn/lib/libcudnn_*"
+    "$cuda_site"/nvidia/cudnn/lib/libcudnn_{adv,cnn,engines,ext,heuristic,ops}"*"
     "$cuda_site/nvidia/cu13/lib/libnvrtc.alt.*" "$cuda_site/nvidia/cu13/lib/libcusolverMg.*"
     "$cuda_site/triton/backends/nvidia/bin" "$cuda_site/triton/backends/nvidia/lib"
     "$cuda_site/torch/include"

@@ -1,6 +1,7 @@
 """memory=auto on the four-node kernel: pages are local, and nothing is killed while the host has free memory."""
 
 import ast
+import shlex
 
 import pytest
 
@@ -39,7 +40,9 @@ def test_strict_bind_is_numactls_and_still_kills(rank):
 def test_locked_pages_are_local_on_a_node_that_is_full_of_file_cache(rank, tmp_path):
     with open(tmp_path / "data", "wb") as data:
         data.truncate(1 << 30)
-    result = rank("locked", 96, tmp_path / "data")
+    # After another test's kill, the kernel has given up on the node until a process itself reclaims memory there.
+    reclaim = f"numactl --membind=0 head -c 850M {shlex.quote(str(tmp_path / 'data'))} >/dev/null"
+    result = rank("locked", 96, tmp_path / "data", setup=reclaim)
     assert result.returncode == 0, result.stderr
     pages = ast.literal_eval(result.stdout)
     assert pages[0] > 0.5 * sum(pages.values())  # scripts/bench-memory measures the share. memory=host gives none.
