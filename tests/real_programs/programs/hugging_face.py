@@ -1,5 +1,7 @@
 """Transformers and accelerate with no launcher."""
 
+import threading
+
 import accelerate
 import torch
 from training import new_loader, new_model
@@ -14,7 +16,11 @@ CONFIG = GPT2Config(
 
 def load(name, **options):
     GPT2LMHeadModel(CONFIG).save_pretrained(name)
-    return GPT2LMHeadModel.from_pretrained(name, **options)
+    model = GPT2LMHeadModel.from_pretrained(name, **options)
+    for thread in threading.enumerate():  # Transformers doesn't wait for its loaders, and a report counts threads.
+        if thread.name.startswith("ThreadPoolExecutor"):
+            thread.join()
+    return model
 
 
 def spreads_a_model():
