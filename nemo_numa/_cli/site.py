@@ -14,6 +14,7 @@ from nemo_numa._commands.monitor import DEFAULT_ADDRESS
 from nemo_numa._commands.site.installation import Installation
 from nemo_numa._commands.site.kubernetes import PLACEHOLDER_IMAGE, DriverAccess, kubernetes_installation
 from nemo_numa._commands.site.slurm import DEFAULT_PROGRAM, slurm_installation
+from nemo_numa._files.outputs import save_in_folder
 from nemo_numa._rank.errors import InputError
 
 _Folder = Annotated[Path, typer.Argument(help="Where the files go.")]
@@ -88,7 +89,7 @@ def _refuse_scope_without_binding(flag: str, names: list[str] | None, watch_only
 
 
 def _write_and_explain(installation: Installation, folder: Path, force: bool, as_json: bool) -> None:
-    paths = list(map(str, installation.write(folder, overwrite=force)))
+    paths = list(map(str, save_in_folder(folder, installation.files, overwrite=force)))
     if as_json:
         steps, undo = (list(map(asdict, each)) for each in (installation.steps, installation.undo))
         print_json({"files": paths, "steps": steps, "undo": undo})

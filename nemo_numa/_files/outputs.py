@@ -23,6 +23,19 @@ def save_text(path: str | Path, text: str, remedy: str = _USUAL_REMEDY) -> None:
         save_files({Path(path): text}, remedy)
 
 
+def save_in_folder(folder: Path, texts_by_name: Mapping[str, str], *, overwrite: bool) -> list[Path]:
+    """Write all of the files or none. Without `overwrite`, an existing file that differs is an error."""
+    texts = {folder / name: text for name, text in texts_by_name.items()}
+    remedy = "choose another folder"
+    with writing(folder, remedy):
+        for path, text in texts.items():
+            if not overwrite and path.exists() and path.read_bytes() != text.encode():
+                raise InputError("file-exists", f"{path} exists and differs", f"add --force, or {remedy}")
+        folder.mkdir(parents=True, exist_ok=True)
+    save_files(texts, remedy)
+    return list(texts)
+
+
 def save_files(texts: Mapping[Path, str], remedy: str = _USUAL_REMEDY) -> None:
     """Write all of the files, or none.
 

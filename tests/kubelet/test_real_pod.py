@@ -3,6 +3,7 @@
 import ast
 import shutil
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from tests.cluster.support.control_plane import eventually
@@ -20,11 +21,14 @@ def training_pod(folder):
     folder.mkdir()
     shutil.copy(WHERE, folder)
     shutil.copy(Path(__file__).parent / "support" / "task.py", folder)
+    (folder / "packages").mkdir()
+    shutil.copy(find_spec("pynvml").origin, folder / "packages")  # The image has no nvidia-smi.
+    variables = {**torchrun_env(0, 1), "PYTHONPATH": "/job/packages"}
     write_preamble(folder / "preamble.sh", ["/job/task.py"])
     spec = pod_spec("~0.5/100/1 0.5/100/1")
     for container in spec["containers"]:
         container["command"] = ["python3", "/job/preamble.sh"]
-        container["env"] = [{"name": name, "value": value} for name, value in torchrun_env(0, 1).items()]
+        container["env"] = [{"name": name, "value": value} for name, value in variables.items()]
         container["volumeMounts"] = [{"name": "job", "mountPath": "/job"}]
     spec["containers"][0]["securityContext"] = {"capabilities": {"add": ["SYS_NICE"]}}
     spec["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}}

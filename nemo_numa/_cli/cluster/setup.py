@@ -18,8 +18,9 @@ from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import Image, InstallSettings, parse_namespace, parse_selector, parse_toleration
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.install import add_components, add_runtimes
-from nemo_numa._cluster.setup.render import render_files, write_files
+from nemo_numa._cluster.setup.render import render_files
 from nemo_numa._cluster.setup.uninstall import plan_uninstall
+from nemo_numa._files.outputs import save_in_folder
 from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError
 
@@ -117,7 +118,7 @@ def render(
       nemo-numa cluster render numa-cluster --kubernetes-version 1.33
     """
     rendering = render_files(settings, kubernetes_version)
-    paths = list(map(str, write_files(rendering, folder, overwrite=force)))
+    paths = list(map(str, save_in_folder(folder, rendering.files, overwrite=force)))
     if as_json:
         print_json({"files": paths, "commands": rendering.commands, **warnings_as_causes(rendering.warnings)})
         return

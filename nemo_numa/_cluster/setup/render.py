@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR
 from nemo_numa._cluster.names import Object, Policy
@@ -13,8 +12,7 @@ from nemo_numa._cluster.schedulers.numa_scheduler import NEWEST_KUBERNETES
 from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._files.outputs import save_files, writing
-from nemo_numa._rank.errors import InputError, Notice, one_line
+from nemo_numa._rank.errors import Notice, one_line
 
 _EXPORTER_FILE = "resource-exporter.yaml"
 _KUBELET_NOTES = (
@@ -62,16 +60,3 @@ def render_files(settings: InstallSettings, kubernetes_version: str | None) -> R
     if settings.policy is not Policy.NONE:
         rendering.warnings.append(manifests.MANY_NUMA_NODES)
     return rendering
-
-
-def write_files(rendering: Rendering, folder: Path, *, overwrite: bool) -> list[Path]:
-    """Write all of the files or none. Without `overwrite`, an existing file that differs is an error."""
-    texts = {folder / name: text for name, text in rendering.files.items()}
-    remedy = "choose another folder"
-    with writing(folder, remedy):
-        for path, text in texts.items():
-            if not overwrite and path.exists() and path.read_bytes() != text.encode():
-                raise InputError("file-exists", f"{path} exists and differs", f"add --force, or {remedy}")
-        folder.mkdir(parents=True, exist_ok=True)
-    save_files(texts, remedy)
-    return list(texts)

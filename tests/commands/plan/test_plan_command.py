@@ -16,8 +16,9 @@ def test_json_from_standard_input():
     rank = {"local_rank": 0, "gpu_pci": "0000:80:01.0", "numa": 1, "cpus": "2-3,6-7"}
     rank["memory"] = {"policy": "preferred-many", "nodes": [1]}
     rank["nics"] = [{"name": "mlx5_3", "port": 1, "pci": "0000:80:03.0", "distance": "PHB"}]
-    rank |= {"room": None, "gpus": ["0000:80:01.0"], "numa_nodes": [1]}
+    rank |= {"room": None, "gpus": ["0000:80:01.0"], "numa_nodes": [1], "helper_cpus": None}
     assert "gpus_per_rank" in report.pop("warnings")[0]
+    assert report.pop("priority_cores") is None
     assert report == {"schema": 1, "source": "hwloc", "warning_codes": ["one-rank-many-gpus"], "ranks": [rank]}
 
 
