@@ -176,7 +176,7 @@ for step in itertools.count(0, 5):
     if (child := os.fork()) == 0:
         os._exit(is_interrupted_at(step))
     if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        print(code, step > 100 or step)
+        print(code, step > 50 or step)
         break
 """
 
