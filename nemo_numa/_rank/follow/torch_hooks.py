@@ -77,7 +77,8 @@ def _module_unpickled(_result: None, module: object, *_arguments: object) -> Non
 
 
 def _module_loaded(module: object, *_arguments: object) -> None:
-    _report_use(_parameters_of(module, set()))
+    """`torch.jit.load` starts CUDA from C++, so `torch.cuda` may not know of that yet."""
+    _report_gpus_of(_parameters_of(module, set()))
 
 
 def _data_parallel_made(_result: None, module: Any, *_arguments: object) -> None:
@@ -104,9 +105,12 @@ def _parameters_of(module: Any, seen: set[int]) -> Iterator[object]:
 
 
 def _report_use(parameters: Iterable[Any]) -> None:
+    if sys.modules["torch"].cuda.is_initialized():
+        _report_gpus_of(parameters)
+
+
+def _report_gpus_of(parameters: Iterable[Any]) -> None:
     torch = sys.modules["torch"]
-    if not torch.cuda.is_initialized():
-        return
     with torch._C.DisableTorchFunction():  # Otherwise reading an attribute would call the program's tensor subclasses.
         tensors = (each for each in parameters if isinstance(each, torch.Tensor) and "fake_mode" not in vars(each))
         gpus = {tensor.get_device() for tensor in tensors if tensor.is_cuda}
