@@ -15,7 +15,7 @@ from nemo_numa._rank.host.containers import sees_host_pids
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 
-_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
+DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 # The driver counts a context's own memory, some hundreds of MB, as the process's. So this much may be no work.
 _CONTEXT_BYTES = 768 * MIB
 _LEAST_SHARE = 0.05  # A GPU holds a process's work if it has this share of the fullest GPU's memory.
@@ -124,7 +124,7 @@ def _may_have_driver_open(process: Process) -> bool:
     if process.read("environ") is None:
         return True
     files = (Tree().link(process.path(f"fd/{name}")) or "" for name in process.names("fd"))
-    return any(file.endswith(_DRIVER_FILES) for file in files)
+    return any(file.endswith(DRIVER_FILES) for file in files)
 
 
 def _is_hidden(process: Process) -> bool:

@@ -11,7 +11,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from nemo_numa._commands.audit.gpu_holders import GpuHolders
+from nemo_numa._commands.audit.gpu_holders import DRIVER_FILES, GpuHolders
 from nemo_numa._commands.audit.owners import namespace_of, owner_of, real_uid, slurm_job_of
 from nemo_numa._commands.audit.processes import ProcessKey, ProcessTable
 from nemo_numa._commands.audit.rank_home import HomeFinder
@@ -26,8 +26,6 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_id, parse_mask
 from nemo_numa._rank.machine import Machine
 from nemo_numa._rank.variables import FLAG, OFF_WORDS
-
-_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def _has_driver_open(pid: int) -> bool:
     with os.scandir(f"/proc/{pid}/fd") as descriptors:
         for descriptor in descriptors:
             with contextlib.suppress(FileNotFoundError):
-                if os.readlink(descriptor.path).endswith(_DRIVER_FILES):
+                if os.readlink(descriptor.path).endswith(DRIVER_FILES):
                     return True
     return False
 
