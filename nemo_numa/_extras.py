@@ -1,7 +1,5 @@
 """Importing the dependencies that only an extra, such as `nemo-numa[torch]`, installs."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Findings and warnings, in words and in JSON. Each is a Notice, but commands differ in their JSON for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from nemo_numa._rank.errors import NumaError

@@ -1,7 +1,5 @@
 """Reads tarballs, and the text archives (ttar) of Prometheus projects, in memory. Nothing is extracted."""
 
-from __future__ import annotations
-
 import errno
 import io
 import posixpath

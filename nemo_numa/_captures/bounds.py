@@ -1,7 +1,5 @@
 """The limits on a topology file, which keep a wrong or hostile one from taking much time or memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from nemo_numa._files.inputs import MIB

@@ -1,7 +1,5 @@
 """Reads the JSON that `nemo-numa capture` writes. Keys that this release doesn't know are passed over."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Writes a capture: JSON with one line for each node and device, and nothing that identifies the host."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

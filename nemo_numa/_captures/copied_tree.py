@@ -3,8 +3,6 @@
 The tree follows links itself, so that no link can lead to the real /sys of the machine that reads the copy.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

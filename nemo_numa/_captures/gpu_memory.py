@@ -1,7 +1,5 @@
 """Reads which NUMA node is each GPU's own memory, for `plan` and `check`. A rank needs only to know that some are."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nemo_numa._rank.host.nodes import gpu_memory_nodes

@@ -1,7 +1,5 @@
 """Reads the GPUs and RDMA ports from the PCI tree of hwloc XML."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads the nodes and CPUs of hwloc XML, versions 1 to 3. `hwloc_devices` reads the PCI tree."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -3,8 +3,6 @@
 Such a copy has the GPUs in the runtime's order, with their nodes. It has no CPU lists or NICs.
 """
 
-from __future__ import annotations
-
 from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
 from nemo_numa._captures.pci_devices import check_unique

@@ -1,7 +1,5 @@
 """Reads the machine that the command runs on, for `plan` and `capture`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reads the XML of NCCL and RCCL: a dump (NCCL_TOPO_DUMP_FILE), or a vendor's NCCL_TOPO_FILE."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace

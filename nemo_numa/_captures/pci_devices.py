@@ -1,7 +1,5 @@
 """What the XML readers share: the kinds of NIC, the partitions of a GPU, and the order of the GPUs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

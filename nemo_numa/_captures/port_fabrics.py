@@ -3,8 +3,6 @@
 `plan` and `check` use these facts to warn when equally near ports may be on different fabrics. A rank never reads them.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nemo_numa._captures.pci_devices import is_dpu

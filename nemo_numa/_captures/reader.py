@@ -3,8 +3,6 @@
 The readers' messages call the file "it". `read_topology` puts the file's name first: "host.xml: it lacks ...".
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

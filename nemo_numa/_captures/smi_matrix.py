@@ -1,7 +1,5 @@
 """Finds the table of `nvidia-smi topo -m` in pasted text, and splits it into cells. `smi_topo` interprets them."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ both. In such a table, a NIC that is PHB from GPU 6 on node 1 is on node 1, thou
 A NIC that shows SYS from every GPU could be anywhere.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Makes a machine from the table of `nvidia-smi topo -m`, which has no addresses, rates, cores or GPU-less nodes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

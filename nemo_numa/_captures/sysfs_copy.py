@@ -1,7 +1,5 @@
 """Reads a copy of /sys, with the same code that a rank uses on the real /sys."""
 
-from __future__ import annotations
-
 from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
 from nemo_numa._captures.gpu_memory import with_gpu_memory

@@ -1,7 +1,5 @@
 """Reads the cpuset of the process that made a copy of /sys and /proc. A live rank asks the kernel instead."""
 
-from __future__ import annotations
-
 from nemo_numa._captures import bounds
 from nemo_numa._rank.host.cgroup import read_memory_limit
 from nemo_numa._rank.host.tree import Tree

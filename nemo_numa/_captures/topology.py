@@ -3,8 +3,6 @@
 A reader raises ValueError for a malformed file. `reader.read_topology` adds the file's name to either error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

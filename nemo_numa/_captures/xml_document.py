@@ -1,7 +1,5 @@
 """Parses XML as people paste it, within the limits of `bounds`, and without expanding entities."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """The `nemo-numa` program: the list of commands, and the one place where errors become exit codes."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`nemo-numa audit`: its flags, and its table."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import typer

@@ -1,7 +1,5 @@
 """`nemo-numa bench`."""
 
-from __future__ import annotations
-
 import os
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The flags that every command which places ranks has in common."""
 
-from __future__ import annotations
-
 import inspect
 
 import typer

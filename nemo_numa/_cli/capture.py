@@ -1,7 +1,5 @@
 """The arguments and the printed output of `nemo-numa capture`."""
 
-from __future__ import annotations
-
 import os
 from typing import Annotated
 

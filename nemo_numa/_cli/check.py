@@ -1,7 +1,5 @@
 """`nemo-numa check`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import typer

@@ -1,7 +1,5 @@
 """Flags that several commands share. typer reads a command's flags from its signature, and has no way to share some."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """The flags that `monitor` takes, and that `site` checks and writes into the monitor's command line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Annotated

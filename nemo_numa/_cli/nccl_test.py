@@ -1,7 +1,5 @@
 """The arguments of `nemo-numa nccl-test`."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """What `nemo-numa nccl-test` prints."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from collections.abc import Sequence

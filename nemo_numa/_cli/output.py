@@ -1,7 +1,5 @@
 """Terminal output. Every string is shown as text: none is read as markup or passed on as a control code."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`nemo-numa plan`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from itertools import groupby

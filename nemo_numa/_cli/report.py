@@ -1,7 +1,5 @@
 """The arguments and the printed output of `nemo-numa report`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The help page of `run`. `nemo_numa.run` takes the real arguments, without typer."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

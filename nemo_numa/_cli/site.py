@@ -1,7 +1,5 @@
 """`nemo-numa site slurm` and `nemo-numa site kubernetes`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated

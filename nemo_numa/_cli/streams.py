@@ -4,8 +4,6 @@ The one `except` sits below `sys.stdout`. Around the command it would come too l
 into exit code 1, which means a finding, and a lost terminal would end a day of `compare` at its next progress line.
 """
 
-from __future__ import annotations
-
 import io
 import os
 import sys

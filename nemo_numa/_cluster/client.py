@@ -4,8 +4,6 @@ That package reads the kubeconfig, and sets up TLS, proxies and credentials. Req
 pool. The pool is alike in versions 31 to 37, whereas `ApiClient.call_api` takes other arguments from version 37 on.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import logging.handlers

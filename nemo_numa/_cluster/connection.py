@@ -1,7 +1,5 @@
 """Finding the cluster and the credentials, as kubectl does."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Sending a KubeflowExecutor's pods to a NUMA-aware scheduler, and checking the executor's request for GPUs."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """The names under which Kubernetes knows each vendor's GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 There are four images: Volcano's scheduler, controller and webhook, and its resource-exporter.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

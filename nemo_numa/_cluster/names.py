@@ -1,7 +1,5 @@
 """The names that Kubernetes, the upstream projects and this package agree on."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from enum import Enum

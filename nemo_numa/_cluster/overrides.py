@@ -4,8 +4,6 @@ That field is called the form here. It is `podSpecOverrides` in Trainer 2.0, `po
 `runtimePatches` from 2.2 on. NeMo-Run always sends `podTemplateOverrides`.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator
 from functools import reduce

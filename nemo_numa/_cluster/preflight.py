@@ -4,8 +4,6 @@ NeMo-Run submits without strict validation. So the API server silently drops any
 Kubeflow Trainer does not know.
 """
 
-from __future__ import annotations
-
 import copy
 import json
 import re

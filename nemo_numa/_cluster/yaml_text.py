@@ -1,7 +1,5 @@
 """Writing YAML that Kubernetes and Helm, which are Go programs, read back with the same types."""
 
-from __future__ import annotations
-
 import yaml
 
 from nemo_numa._cluster.names import Object

@@ -1,7 +1,5 @@
 """Opens the files that users bring: a path or standard input, compressed or not."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gzip

@@ -1,7 +1,5 @@
 """Writing users' files, so that a failure leaves the existing files as they were."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Removes the colours, prefixes and messages that terminals and launchers add to a document."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 

@@ -1,7 +1,5 @@
 """The few SVG shapes that our pictures need. Text from a file stays text."""
 
-from __future__ import annotations
-
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nemo_numa._rank.errors import one_line

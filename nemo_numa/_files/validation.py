@@ -1,7 +1,5 @@
 """Checks the shape of JSON and YAML data. pydantic does the checking, and this file words the errors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 

@@ -1,7 +1,5 @@
 """Reads a log of any size as lines of plain text, however the log was saved."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import json

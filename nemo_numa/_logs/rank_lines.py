@@ -1,7 +1,5 @@
 """Parses the lines that ranks log when they bind: ours (see `_rank.bind.log`) and Megatron-Bridge's."""
 
-from __future__ import annotations
-
 import functools
 import re
 import sys

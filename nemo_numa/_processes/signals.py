@@ -1,7 +1,5 @@
 """How a command reacts when it is told to stop: by Ctrl-C, by a scheduler's SIGTERM, or by a lost terminal."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

@@ -1,7 +1,5 @@
 """Reading this machine, as this process sees it, into the `Machine` that the planner works from."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The errors that users see: a stable code, a cause and a remedy."""
 
-from __future__ import annotations
-
 EXIT_FINDING = 1
 EXIT_USAGE = 2
 EXIT_UNBOUND = 78  # EX_CONFIG in sysexits.h

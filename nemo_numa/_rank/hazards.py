@@ -1,7 +1,5 @@
 """Warnings about settings from elsewhere that undo a binding, or that don't fit it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from .errors import Notice, counted

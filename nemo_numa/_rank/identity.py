@@ -1,7 +1,5 @@
 """Which rank a process is, from the variables that its launcher has set."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

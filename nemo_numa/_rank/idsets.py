@@ -1,7 +1,5 @@
 """Sets of CPU and node numbers, in the kernel's list (`0-3,8`) and mask (`00ff,ffffffff`) forms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 ID_LIMIT = 16384  # Twice the most CPUs that Linux supports.

@@ -3,8 +3,6 @@
 A fork would be quicker, but a running program has threads, and its libraries act on every fork.
 """
 
-from __future__ import annotations
-
 import os
 import site
 import sys

@@ -1,7 +1,5 @@
 """The launchers: the variables that each gives its ranks, and the commands that start it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The model of a machine, read live or from a file. `None` means that the source doesn't say."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

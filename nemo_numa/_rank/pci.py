@@ -1,7 +1,5 @@
 """Reading and ordering PCI addresses, and telling a GPU from other PCI devices."""
 
-from __future__ import annotations
-
 NVIDIA, AMD, AMAZON, INTEL, HABANA = 0x10DE, 0x1002, 0x1D0F, 0x8086, 0x1DA3  # Vendor ids.
 
 # AMD's vendor id also covers server boards' VGA chips (Rage XL, Radeon 7000, ES1000) and CPUs' built-in displays.

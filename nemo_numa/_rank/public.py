@@ -1,7 +1,5 @@
 """The data classes of the public interface. NeMo-Run's stored experiments name this module, so don't move it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TypedDict

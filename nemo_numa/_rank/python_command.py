@@ -1,7 +1,5 @@
 """Reading Python's own command line: the interpreter's flags, the program, and the program's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What Slurm's variables say about a task: whether it is only a shell, its GPUs, its CPUs and the job's CPUs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

@@ -4,8 +4,6 @@
 hold them open for as long as it lives. So we wait for the process itself.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """Changing a module once a program imports it, without importing it ourselves."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

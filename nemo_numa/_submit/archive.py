@@ -1,7 +1,5 @@
 """The zip that travels with a job: `_rank` as plain source, and py-libnuma. Python imports straight from it."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import hashlib

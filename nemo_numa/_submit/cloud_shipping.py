@@ -1,7 +1,5 @@
 """Lepton and DGX Cloud ship a job's folder inside a command, so our files must leave room for the user's."""
 
-from __future__ import annotations
-
 import copy
 import shutil
 import tempfile

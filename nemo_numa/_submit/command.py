@@ -1,7 +1,5 @@
 """The first half of `nemo-numa submit`: find the Python behind the user's command, and start it on `command_main`."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex

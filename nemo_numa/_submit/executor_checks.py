@@ -1,7 +1,5 @@
 """Refusing at submission what would fail after the wait in the queue."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What we need to know of NeMo-Run's executors. Nothing here changes one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 RUN_DIRECTORY = "/nemo_run"  # Where a container finds its job's folder.

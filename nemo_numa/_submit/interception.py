@@ -1,7 +1,5 @@
 """Running a submit script so that each task which it adds to an experiment is wrapped."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys

@@ -1,7 +1,5 @@
 """The files that a wrapped task adds to its job's folder, and the paths at which a rank finds them."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Refusing a task whose ranks the binding would not reach."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

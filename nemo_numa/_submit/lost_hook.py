@@ -3,8 +3,6 @@
 The hook is the sitecustomize module, on PYTHONPATH, that binds the Python processes which a task starts.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """All that we use of NeMo-Run that it does not promise to keep. Review this file before allowing a new release."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What NeMo-Run would have started for a task, had it not been wrapped."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """`NumaPlugin`. NeMo-Run's stored experiments name this module, so don't move it."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The script that a carried task becomes. It is both bash and Python, so it starts under either."""
 
-from __future__ import annotations
-
 import os
 import re
 import uuid

@@ -4,8 +4,6 @@ NeMo-Run builds a task's command in two ways. Without a launcher it takes all th
 it takes the first word of that (or, for a module, `path`), and then `args`.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import shlex
 import sys

@@ -3,8 +3,6 @@
 Every other character keeps its line, so a traceback from a carried rank points to the right place in the real file.
 """
 
-from __future__ import annotations
-
 import ast
 import io
 import tokenize

@@ -1,7 +1,5 @@
 """A run.Script or run.Partial, as the fields of the `BoundScript` that takes its place."""
 
-from __future__ import annotations
-
 import copy
 import os
 from typing import Any

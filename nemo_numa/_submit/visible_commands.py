@@ -1,7 +1,5 @@
 """The commands that a task is seen to start. This is a rough reading: a script file's text is not visible."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

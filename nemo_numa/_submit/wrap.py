@@ -1,7 +1,5 @@
 """`wrap_task`: decide whether binding is on, gather the options, and replace the task with a `BoundScript`."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import os

@@ -1,7 +1,5 @@
 """`nemo-numa cluster`: the group of Kubernetes commands."""
 
-from __future__ import annotations
-
 import typer
 
 from nemo_numa._cli.cluster import checks, claim, fit, images, lab, setup

@@ -1,7 +1,5 @@
 """`nemo-numa cluster doctor` and `verify`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path

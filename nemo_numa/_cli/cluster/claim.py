@@ -1,7 +1,5 @@
 """`nemo-numa cluster claim`: print a ResourceClaimTemplate for GPUs and their nearest NICs."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated
 

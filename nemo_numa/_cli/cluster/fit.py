@@ -1,7 +1,5 @@
 """`nemo-numa cluster fit`: say what each node would do with a pod or a claim."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """`nemo-numa cluster images`: build the images of Volcano's unmerged GPU support."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Annotated

@@ -1,7 +1,5 @@
 """`nemo-numa cluster lab create`, `status` and `delete`."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """What the cluster commands share: the options that find a cluster, and the question before a change."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from typing import Annotated

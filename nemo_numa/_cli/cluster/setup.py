@@ -1,7 +1,5 @@
 """`nemo-numa cluster render`, `install` and `uninstall`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """What the models of the schedulers and of the kubelet share: verdicts, counting zones, and explaining a failure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum

@@ -8,8 +8,6 @@ The examples in both modules use a node with two zones. Each zone has 4 GPUs, 50
 2 are reserved for the system. The tests hold the rules to the recorded answers of kubelet 1.34.
 """
 
-from __future__ import annotations
-
 from nemo_numa._cluster.admission.alignment import Rejection
 from nemo_numa._cluster.admission.managers import (
     CpuManager,

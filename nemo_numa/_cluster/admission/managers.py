@@ -3,8 +3,6 @@
 The examples use the node that `kubelet` describes: two zones, each with 4 GPUs, 500 GiB and 46 of 48 CPUs to hand out.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

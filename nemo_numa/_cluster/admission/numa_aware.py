@@ -4,8 +4,6 @@ CPUs are aligned as in Volcano 1.15. GPUs are aligned as in the unmerged volcano
 them in `gpuDetail`. The plugin ignores memory, init containers and the kubelet's scope.
 """
 
-from __future__ import annotations
-
 from itertools import combinations, islice
 
 from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, Zones, fewest_zones

@@ -3,8 +3,6 @@
 The plugin acts only on single-numa-node nodes. There the pod, or each container in turn, must find one zone with room.
 """
 
-from __future__ import annotations
-
 from enum import Enum
 
 from nemo_numa._cluster.admission.alignment import Rejection, Zones

@@ -1,7 +1,5 @@
 """Checks of what is installed: releases, workloads, CRDs and Trainer."""
 
-from __future__ import annotations
-
 import re
 
 from nemo_numa._cluster.api import ClusterApi

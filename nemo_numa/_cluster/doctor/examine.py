@@ -1,7 +1,5 @@
 """Running all of `cluster doctor`'s checks, in the order in which they are shown."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

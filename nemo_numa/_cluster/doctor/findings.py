@@ -1,7 +1,5 @@
 """The result of one check of `cluster doctor` or `cluster verify`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum

@@ -1,7 +1,5 @@
 """A check that the exporter notices when GPUs are taken. Volcano's unmerged exporter shows every GPU as free."""
 
-from __future__ import annotations
-
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes
 from nemo_numa._cluster.gpus import gpu_resource

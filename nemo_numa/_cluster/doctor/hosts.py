@@ -1,7 +1,5 @@
 """Checks of the GPU nodes' kernels and hardware."""
 
-from __future__ import annotations
-
 import re
 
 from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes

@@ -1,7 +1,5 @@
 """Checks of the GPU nodes' topology objects: that they exist, list all GPUs, and show the right kubelet settings."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes

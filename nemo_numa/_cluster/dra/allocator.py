@@ -1,7 +1,5 @@
 """Whether the scheduler would allocate a pod's claims on one node, and if not, why."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

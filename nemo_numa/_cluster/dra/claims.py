@@ -1,7 +1,5 @@
 """What a ResourceClaim or a ResourceClaimTemplate asks for, and what a claim already holds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal

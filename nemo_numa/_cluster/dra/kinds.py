@@ -1,7 +1,5 @@
 """DRA's resource types, and the field types that the readers of claims and of devices share."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated
 

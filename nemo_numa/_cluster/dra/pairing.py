@@ -4,8 +4,6 @@ The first way uses an attribute that both drivers publish, such as the PCIe root
 machine, and names the devices by their PCI addresses.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from dataclasses import dataclass

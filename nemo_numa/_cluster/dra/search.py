@@ -7,8 +7,6 @@ For example, a claim wants 2 GPUs and a NIC under one PCIe root. The search take
 keeps only the devices under that root, and assigns them to the two requests.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence

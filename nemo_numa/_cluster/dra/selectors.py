@@ -3,8 +3,6 @@
 Google's CEL library does the work. This module gives it the variables and functions that the scheduler has.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache

@@ -1,7 +1,5 @@
 """Writing a ResourceClaimTemplate for some GPUs and their nearest NICs, for `cluster claim`."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """Where a cluster's objects come from: saved files, or the cluster itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Answering `cluster fit`: read the pod from flags or from a file, and choose how to judge it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The verdicts of all nodes on one pod, with the scheduler's scores, as a report."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission.alignment import Verdict

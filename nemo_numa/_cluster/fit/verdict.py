@@ -1,7 +1,5 @@
 """One node's verdict on a pod. The pod must pass the scheduler's usual filters, its NUMA plugin, and the kubelet."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission import kubelet, topology_match

@@ -5,8 +5,6 @@ nvidia.com/gpu, that a DeviceClass provides. The scheduler then makes a claim fo
 device plugin offers that resource. So one pod may get its 4 GPUs from DRA on one node, and from a plugin on the next.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Helm charts and releases: where a chart comes from, and the arguments that install it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Running the user's Helm against the same cluster that our own requests go to."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

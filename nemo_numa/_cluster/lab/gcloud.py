@@ -1,7 +1,5 @@
 """Talking to Google Compute Engine through the user's gcloud, which holds the user's credentials."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 

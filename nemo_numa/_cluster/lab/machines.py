@@ -1,7 +1,5 @@
 """Which VM to ask for, what it costs, and whether the project's quota allows it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nemo_numa._cluster.lab.gcloud import Compute

@@ -1,7 +1,5 @@
 """Turning the lab's VM into a one-node cluster, over `gcloud compute ssh`. Every step can be repeated safely."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import socket

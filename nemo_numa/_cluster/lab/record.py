@@ -1,7 +1,5 @@
 """The record of a lab on the user's machine, by which the commands find the lab's VM and touch no other VM."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json

@@ -4,8 +4,6 @@ The VM costs money, so two rules hold. A VM that may exist always has a record. 
 under a lock, because the user may have left the question before the change open for an hour.
 """
 
-from __future__ import annotations
-
 import math
 import time
 import uuid

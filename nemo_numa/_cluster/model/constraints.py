@@ -1,7 +1,5 @@
 """The rules that keep a pod off a node whatever the pod requests: node selector, node affinity and taints."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from dataclasses import dataclass, field
 

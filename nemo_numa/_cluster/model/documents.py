@@ -1,7 +1,5 @@
 """Reading Kubernetes objects from a JSON or YAML file, which may hold one object, several documents, or Lists."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

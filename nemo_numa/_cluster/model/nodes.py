@@ -1,7 +1,5 @@
 """Reading a cluster's Node objects, and joining each node with its topology object."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 

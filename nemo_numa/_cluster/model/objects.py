@@ -4,8 +4,6 @@ A `Manifest` holds the raw object. Each reader declares the few fields that it n
 `Manifest.read` checks only those fields.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 

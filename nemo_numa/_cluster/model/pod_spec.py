@@ -1,7 +1,5 @@
 """The fields of a pod that decide where it fits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydantic import Field

@@ -4,8 +4,6 @@ That is the precision which the API server keeps for resources. The `kubernetes`
 a saved file must work without that package.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from fractions import Fraction

@@ -3,8 +3,6 @@
 The runtime holds a pod template. The job adds its requests and its pod overrides to that template.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -5,8 +5,6 @@
 without limit, lets a repeated key hide another, and turns a node named `no` into False.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """One profile for each scheduler. A command asks the profile, and never tests which scheduler it has."""
 
-from __future__ import annotations
-
 from nemo_numa._cluster.names import Scheduler
 from nemo_numa._cluster.schedulers.numa_scheduler import NumaScheduler
 from nemo_numa._cluster.schedulers.profile import Profile

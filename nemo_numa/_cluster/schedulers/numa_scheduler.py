@@ -3,8 +3,6 @@
 Its exporter is the topology updater of Node Feature Discovery (NFD).
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nemo_numa._cluster.admission import topology_match

@@ -1,7 +1,5 @@
 """All that the commands need to know about a scheduler."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 

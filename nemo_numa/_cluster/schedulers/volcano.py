@@ -1,7 +1,5 @@
 """The profile of Volcano with its numa-aware plugin. Its exporter is Volcano's resource-exporter."""
 
-from __future__ import annotations
-
 import posixpath
 
 from nemo_numa._cluster import names

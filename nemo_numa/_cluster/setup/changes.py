@@ -1,7 +1,5 @@
 """A list of changes to a cluster. The list is planned by reading alone, shown to the user, and only then applied."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Finding the scheduler and its exporter in a cluster, whoever installed them."""
 
-from __future__ import annotations
-
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.names import DAEMON_SET, DEPLOYMENT, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES

@@ -1,7 +1,5 @@
 """Other people's objects that `cluster uninstall` would delete, or leave without their scheduler."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nemo_numa._cluster.api import ClusterApi

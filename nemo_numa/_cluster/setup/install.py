@@ -1,7 +1,5 @@
 """Planning `cluster install`. An installation can be repeated, and takes over nothing that it did not make."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from nemo_numa._cluster.api import ClusterApi

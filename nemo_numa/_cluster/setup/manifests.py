@@ -1,7 +1,5 @@
 """The two manifests that no chart provides: the namespace, and the kubelet's settings."""
 
-from __future__ import annotations
-
 from nemo_numa._cluster.names import NAMESPACE, Object
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import InstallSettings

@@ -1,7 +1,5 @@
 """`cluster render`: writing an installation as files, to commit to a GitOps repository."""
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import dataclass, field
 

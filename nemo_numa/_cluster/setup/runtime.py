@@ -1,7 +1,5 @@
 """Cloning a training runtime so that its pods go to our scheduler. A TrainJob has no field that names a scheduler."""
 
-from __future__ import annotations
-
 import copy
 
 from nemo_numa._cluster.api import ClusterApi, MissingApi

@@ -1,7 +1,5 @@
 """Planning `cluster uninstall`. Only objects and releases that carry our label are removed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """The evidence folder of `cluster verify`: the pods' logs and statuses, and a summary in Markdown."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

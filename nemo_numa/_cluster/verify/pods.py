@@ -1,7 +1,5 @@
 """Making the pods of `cluster verify`, running one, and reading what became of it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass

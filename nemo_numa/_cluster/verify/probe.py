@@ -1,7 +1,5 @@
 """The program in `cluster verify`'s pods. It prints what its container sees as JSON, and needs no privilege."""
 
-from __future__ import annotations
-
 import json
 import sys
 

@@ -1,7 +1,5 @@
 """One run of `cluster verify`: doctor's checks, then the pods, then the summary."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The four steps of `cluster verify`. Three run a pod, and the last reads the scheduler's log."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The temporary namespace in which one run of `cluster verify` keeps its pods."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """An audit, step by step: find the ranks, work out where each belongs, and compare that with where it is."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Findings about CPUs: threads and workers that may run outside their rank's home, and what would cure that."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nemo_numa._commands.audit.observed import Observed, Thread, cpus_of

@@ -1,7 +1,5 @@
 """Asks the GPU driver, NVIDIA's or AMD's, which processes have a context on each GPU."""
 
-from __future__ import annotations
-
 import threading
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field

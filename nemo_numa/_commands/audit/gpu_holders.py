@@ -1,7 +1,5 @@
 """Which GPUs each process holds: the driver's list, without the PIDs that are no rank's or can't be believed."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Collection

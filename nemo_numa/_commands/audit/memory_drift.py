@@ -1,7 +1,5 @@
 """Findings about memory: pages on the wrong node, policies that lead there, and nodes that are running out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

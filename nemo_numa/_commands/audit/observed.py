@@ -1,7 +1,5 @@
 """What the kernel reports of one process: where its threads may run, and where its memory is."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Slurm's daemon and the cgroup are asked first, because a job can write anything into its environment.
 """
 
-from __future__ import annotations
-
 import os
 import pwd
 import re

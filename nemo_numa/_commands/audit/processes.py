@@ -1,7 +1,5 @@
 """The running processes, as they were at one moment."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """What an audit has found, and its JSON."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any

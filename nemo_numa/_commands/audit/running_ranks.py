@@ -5,8 +5,6 @@ sign, because they are inherited. Under `srun bash job.sh`, bash, its Python and
 SLURM_LOCALID=3. Only the Python is the rank.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

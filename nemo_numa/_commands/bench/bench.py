@@ -1,7 +1,5 @@
 """Measures what a process loses on this host when its memory or its GPU is on another NUMA node."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

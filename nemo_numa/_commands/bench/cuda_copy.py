@@ -1,7 +1,5 @@
 """A GPU's host-to-device bandwidth and kernel-launch rate, from the calling thread."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Callable

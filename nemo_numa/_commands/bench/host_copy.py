@@ -1,7 +1,5 @@
 """Copy bandwidth from a set of CPUs, within one buffer."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import statistics

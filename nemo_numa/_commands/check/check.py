@@ -1,7 +1,5 @@
 """`nemo-numa check`: will binding work here? Each rank is really bound, in a child process called a trial."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field

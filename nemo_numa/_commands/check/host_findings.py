@@ -3,8 +3,6 @@
 `check`, `audit` and `monitor` all report these findings.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

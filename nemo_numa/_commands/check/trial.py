@@ -1,7 +1,5 @@
 """The child process in which `check` tries one rank, and the lines in which it gives the outcome."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

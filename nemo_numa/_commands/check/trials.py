@@ -1,7 +1,5 @@
 """Starting `check`'s trials as the job would start its ranks. Call these within `stop_signals_raise`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """What does binding, or any other setting, gain for a job? From runs made now, or from the logs of earlier runs."""
 
-from __future__ import annotations
-
 import glob
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """The result of `compare`: the runs of all sides, and what follows from them."""
 
-from __future__ import annotations
-
 import itertools
 import shutil
 import statistics

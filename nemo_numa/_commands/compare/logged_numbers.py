@@ -5,8 +5,6 @@ A pattern's group often covers only part of a number. In `tps: 6,785` the patter
 the number is, and the number is read from the line. A number that could be read in two ways is refused.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 The interval is Student's, on the logarithms of the values. So twice as fast and half as fast are equally far from 1.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ compare ends a run by ending the run's processes on this host. If those only sub
 job goes on. The next run would then submit a second job beside it, and so on for every run.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

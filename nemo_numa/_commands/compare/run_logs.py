@@ -1,7 +1,5 @@
 """One run's result, read from its log."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The values that one run logged for one metric."""
 
-from __future__ import annotations
-
 import statistics
 from array import array
 

@@ -1,7 +1,5 @@
 """The settings that are compared: the baseline, and one or more candidates."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """Collecting a metric's values from the lines of one log, whether the log is finished or still growing."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 

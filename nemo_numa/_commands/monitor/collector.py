@@ -1,7 +1,5 @@
 """Takes each look in a new child process. So a monitor that only watches holds no GPU open between its looks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from nemo_numa._commands.audit.processes import ProcessKey

@@ -1,7 +1,5 @@
 """Hands the last look to Prometheus: as text, in a file for node_exporter, or over HTTP."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """One look at the host. Audit's code finds the ranks and their homes, and each rank is reduced to a few numbers."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections import Counter

@@ -1,7 +1,5 @@
 """The metrics of one look. Processes that share a GPU and an owner share their series, which carry no PID."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields

@@ -5,8 +5,6 @@ that driver. A child can be abandoned, but not a `multiprocessing.Process`: Pyth
 so a stuck one would keep the monitor from ending.
 """
 
-from __future__ import annotations
-
 import contextlib
 import multiprocessing
 import os

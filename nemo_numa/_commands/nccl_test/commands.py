@@ -1,7 +1,5 @@
 """Builds the mpirun command for each run of a benchmark."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """What the launcher's environment adds to a stack: the ranks' variables and their number."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads the JSON file that nccl-tests writes with -J."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -4,8 +4,6 @@ A row is printed in parts while the benchmark runs, so another process's line ca
 of an unfinished row are therefore gathered over the following lines, until it has as many as the header names.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 

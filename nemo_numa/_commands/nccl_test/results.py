@@ -1,7 +1,5 @@
 """The results of one benchmark, and the findings and warnings that they give."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Runs the benchmarks in order, or reads the logs of earlier runs, and judges the results."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections import defaultdict

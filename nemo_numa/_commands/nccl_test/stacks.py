@@ -1,7 +1,5 @@
 """The NCCL, UCX and SHARP settings for each platform and fabric."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import asdict, dataclass
 

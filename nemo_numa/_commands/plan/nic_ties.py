@@ -3,8 +3,6 @@
 If a GPU's switch has an InfiniBand port for training and a RoCE port for storage, distance can't tell which to use.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from nemo_numa._rank.errors import Notice

@@ -1,7 +1,5 @@
 """A plan as an SVG picture. GPUs and NICs each have a column, so that the paths between them cross no text."""
 
-from __future__ import annotations
-
 import colorsys
 import textwrap
 

@@ -1,7 +1,5 @@
 """What the picture shows: a machine's GPUs and ports, nested by socket, node and switch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from nemo_numa._commands.plan.plan import Plan

@@ -1,7 +1,5 @@
 """The plan for all the ranks of one host, with the advice about NICs that only a view of all ranks can give."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any

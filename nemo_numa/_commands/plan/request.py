@@ -1,7 +1,5 @@
 """What `nemo-numa plan` was asked: which machine, with which options and what-ifs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 

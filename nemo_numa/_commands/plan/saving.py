@@ -1,7 +1,5 @@
 """What `capture` saves, and the guard that keeps `plan` from drawing over its input."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

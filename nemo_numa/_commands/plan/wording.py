@@ -1,7 +1,5 @@
 """Phrases that the table and the picture share."""
 
-from __future__ import annotations
-
 from nemo_numa._rank.errors import counted
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Machine, PriorityCores

@@ -1,7 +1,5 @@
 """Groups hosts by how their ranks are placed, and finds the hosts with more or less CPUs, NICs or room than most."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable

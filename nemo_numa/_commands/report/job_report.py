@@ -1,7 +1,5 @@
 """Judges one job: did every rank bind, on what evidence, and which host differs from the others?"""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict

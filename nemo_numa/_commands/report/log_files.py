@@ -1,7 +1,5 @@
 """Finds the logs among the user's files and folders, and reads each one by itself."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

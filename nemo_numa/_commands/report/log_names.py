@@ -6,8 +6,6 @@ Some words of a path name the job, and others name a part of it: a host, a rank 
     run/attempt_0/5/stderr.log       the job is "run attempt 0", and the part is the stderr of local rank 5
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

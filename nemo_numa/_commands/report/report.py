@@ -1,7 +1,5 @@
 """The answer of `nemo-numa report`: one `JobReport` for each job in the user's logs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """What a `site` command produces: files to review, the steps that install them, and the steps that undo that."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 

@@ -1,7 +1,5 @@
 """The monitor as a DaemonSet, with its namespace, its NetworkPolicy and a PodMonitor for Prometheus."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from enum import Enum

@@ -1,7 +1,5 @@
 """The monitor as a systemd unit, for Slurm's nodes and any other host."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

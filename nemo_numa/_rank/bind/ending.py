@@ -1,7 +1,5 @@
 """Ending a rank that can't be bound with exit status 78, and leaving the cause where its launcher looks for one."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -3,8 +3,6 @@
 Either the whole placement takes effect, or the thread is put back as it was.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 from dataclasses import replace

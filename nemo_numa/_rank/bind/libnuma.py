@@ -4,8 +4,6 @@ py-libnuma's own wrappers report no failure, and crash on a CPU or node that isn
 with masks that we build. Failures are OSError.
 """
 
-from __future__ import annotations
-
 import builtins
 import ctypes
 import errno

@@ -1,7 +1,5 @@
 """The lines that a rank writes to stderr."""
 
-from __future__ import annotations
-
 import os
 import sys
 

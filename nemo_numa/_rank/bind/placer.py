@@ -1,7 +1,5 @@
 """Carrying out a plan, and reporting what the kernel then says, in the log and in the process's record."""
 
-from __future__ import annotations
-
 import json
 import os
 import threading

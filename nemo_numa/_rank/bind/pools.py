@@ -4,8 +4,6 @@ Libraries size their pools when they are imported. If torch starts 96 threads fo
 then bound to 48 CPUs, the threads wait for each other, and small operations become hundreds of times slower.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib.machinery
 import importlib.util

@@ -5,8 +5,6 @@ only the environment that a process started with, so other processes can't see t
 of mapped files, so the record also becomes the names of empty mappings. Those hold no memory and no descriptor.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Mapping

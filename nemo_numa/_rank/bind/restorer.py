@@ -1,7 +1,5 @@
 """Starting the process that restores a rank's CPUs after the kubelet erases them. See `companions.restore_masks`."""
 
-from __future__ import annotations
-
 import os
 
 from ..errors import Notice, raise_if_from_program

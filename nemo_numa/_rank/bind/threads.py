@@ -3,8 +3,6 @@
 Linux lets us set another thread's CPUs, but not its memory policy.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

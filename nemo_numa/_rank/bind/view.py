@@ -4,8 +4,6 @@ A view reads the environment once. A program may later change its variables, for
 must not change where the program itself runs.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from dataclasses import replace

@@ -4,8 +4,6 @@ Before Linux 6.2, rewriting a cpuset gives every thread in it the whole cpuset. 
 pod that has no exclusive CPUs. This process is in the same cpuset, so its own mask shows when that has happened.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """What `bind()` and `follow()` do in a program that has already begun."""
 
-from __future__ import annotations
-
 import os
 import sys
 from dataclasses import replace

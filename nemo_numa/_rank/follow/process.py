@@ -1,7 +1,5 @@
 """This process's one `Binding`, and what the hook does with it as the process starts."""
 
-from __future__ import annotations
-
 import os
 import sys
 from dataclasses import replace

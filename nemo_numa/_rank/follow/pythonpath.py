@@ -4,8 +4,6 @@ Python imports a module named sitecustomize as it starts, so our folder with tha
 the package is installed, its .pth file starts the same hook.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -4,8 +4,6 @@ All that a binding needs is imported here, inside the program's own import. An i
 exception of a signal handler, or wait for another thread's import.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any

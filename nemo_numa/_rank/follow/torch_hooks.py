@@ -4,8 +4,6 @@
 nothing shows its GPUs by the parameters of its models.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType

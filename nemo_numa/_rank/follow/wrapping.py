@@ -1,7 +1,5 @@
 """Running our code after a library's function, without changing what that function does for the program."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

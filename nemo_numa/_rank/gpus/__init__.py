@@ -1,7 +1,5 @@
 """Which GPUs does this process see, and in what order? The rest of the package asks here, whatever the vendor."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Protocol
 

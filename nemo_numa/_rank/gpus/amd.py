@@ -3,8 +3,6 @@
 HIP is never asked, because any call of it starts the runtime.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

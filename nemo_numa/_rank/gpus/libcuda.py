@@ -1,7 +1,5 @@
 """Asking the CUDA driver that the program has loaded about this very process. Asking loads and starts nothing."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 

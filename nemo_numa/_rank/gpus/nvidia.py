@@ -1,7 +1,5 @@
 """NVIDIA's GPUs. The driver lists them, and CUDA_VISIBLE_DEVICES chooses among them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

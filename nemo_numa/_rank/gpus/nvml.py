@@ -1,7 +1,5 @@
 """The GPUs that NVIDIA's driver shows to this process, from pynvml or else nvidia-smi. Asking doesn't start CUDA."""
 
-from __future__ import annotations
-
 import copy
 import json
 import os

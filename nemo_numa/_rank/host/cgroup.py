@@ -1,7 +1,5 @@
 """What this process may use: its mask, its cpuset and its cgroup's memory."""
 
-from __future__ import annotations
-
 import os
 import re
 

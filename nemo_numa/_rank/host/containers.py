@@ -3,8 +3,6 @@
 Only commands need these, so this file is not carried into a rank. None means no limit, or an unknown one.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """CPUs, from /sys/devices/system/cpu: how they group into cores, caches and sockets, and which are isolated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any

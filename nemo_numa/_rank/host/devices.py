@@ -1,7 +1,5 @@
 """PCI devices, from /sys/bus/pci: where each device sits, and which devices are GPUs."""
 
-from __future__ import annotations
-
 from ..errors import NumaError
 from ..idsets import parse_id
 from ..machine import Gpu, Location

@@ -3,8 +3,6 @@
 Only commands need these, so this file is not carried into a rank.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from .devices import DEVICES, as_address, read_location

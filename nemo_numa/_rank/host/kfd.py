@@ -1,7 +1,5 @@
 """AMD's compute driver, from /sys/class/kfd. Its nodes are the host's NUMA nodes, and then each GPU or partition."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..errors import NumaError

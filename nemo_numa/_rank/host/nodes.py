@@ -1,7 +1,5 @@
 """NUMA nodes, from /sys/devices/system/node: their CPUs, sizes and distances."""
 
-from __future__ import annotations
-
 from ..idsets import parse_list
 from ..machine import Node
 from .devices import NVIDIA_GPUS, as_address

@@ -1,7 +1,5 @@
 """/proc/PID/numa_maps: the policy of each mapping, and the nodes that its pages are on."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable

@@ -3,8 +3,6 @@
 Intel's own interface is for root only, and the scheduler doesn't prefer these cores, so we go by two public signs.
 """
 
-from __future__ import annotations
-
 import re
 
 from ..machine import PriorityCores

@@ -1,7 +1,5 @@
 """RDMA ports, from /sys/class/infiniband. Nothing here raises: a port that can't be read is merely unusable."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Reading small files from a tree that holds `sys` and `proc`. The tree is this machine's, or a copy."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """The policies that go by sockets, cores or caches, and how some of them divide a node among its ranks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..errors import InputError, Notice, NumaError, counted

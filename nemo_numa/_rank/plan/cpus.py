@@ -3,8 +3,6 @@
 The policies node, socket, exclusive and core-complex mean what they mean in `torchrun --numa-binding`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from ..errors import Notice, NumaError, counted

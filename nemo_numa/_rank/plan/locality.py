@@ -1,7 +1,5 @@
 """Which NUMA node a device is on, and which nodes a rank beside that device can run on."""
 
-from __future__ import annotations
-
 from ..errors import NumaError
 from ..idsets import format_list
 from ..machine import Limits, Location, Machine

@@ -1,7 +1,5 @@
 """A rank's memory policy, and its room: the memory that a strict policy leaves for each rank."""
 
-from __future__ import annotations
-
 from ..errors import Notice, NumaError
 from ..idsets import format_list
 from ..machine import Limits, Machine

@@ -11,8 +11,6 @@ NIC 0. If GPU 0 takes NIC 0, both GPUs share that NIC while NIC 1 is idle. So `_
 once, as an assignment of least cost.
 """
 
-from __future__ import annotations
-
 from ..machine import Gpu, Machine, Port
 
 # The cost of each of nvidia-smi's distances. The gaps leave room to add the depth of a switch, or the distance between

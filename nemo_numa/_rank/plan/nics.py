@@ -4,8 +4,6 @@ Every rank works out the NICs of all the peer GPUs (see `peers`), and takes thos
 without talking to each other. The matching itself is in `nic_matching`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import replace
 

@@ -7,8 +7,6 @@ Normally the peers are the visible GPUs. But a rank may see only its own GPU, as
 every rank calls its GPU number 0. The peers are then all of the host's GPUs, in the order of their PCI addresses.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..machine import Gpu, Location, Machine

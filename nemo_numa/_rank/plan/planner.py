@@ -1,7 +1,5 @@
 """One rank's placement. The rank's GPUs decide its NUMA nodes, and the nodes decide its CPUs, memory and NICs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..errors import NoRankError, Notice, NumaError, counted

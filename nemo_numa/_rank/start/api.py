@@ -1,7 +1,5 @@
 """`bind()` and `follow()`, for a program that has already begun. `follow.calls` does the work."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import sys

@@ -1,7 +1,5 @@
 """The arguments of `run`. The command's help page is in `_cli`, which a rank can't import."""
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import dataclass
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """What the text of a wrapped command shows. This is a rough reading: a file that a script sources is not visible."""
 
-from __future__ import annotations
-
 import os
 from shutil import which
 

@@ -1,7 +1,5 @@
 """What a wrapped process does: read its options, bind or follow, and then become its command."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

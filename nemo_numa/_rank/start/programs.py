@@ -1,7 +1,5 @@
 """Deciding whether a command can run in this interpreter, and starting a command that can't."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

@@ -1,7 +1,5 @@
 """Running a script or module in this interpreter, as `python` itself would have."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import os

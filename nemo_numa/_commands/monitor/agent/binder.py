@@ -1,7 +1,5 @@
 """One round of the agent: decide for each GPU process, save what is about to be done, and do it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

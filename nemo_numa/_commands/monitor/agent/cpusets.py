@@ -1,7 +1,5 @@
 """Finding another process's cpuset, also from inside a pod that has the host's /sys/fs/cgroup mounted."""
 
-from __future__ import annotations
-
 import functools
 import glob
 import os

@@ -1,7 +1,5 @@
 """What the agent does with one GPU process. This reads nothing and changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 Starting NVML takes far longer than asking it, so one child process keeps NVML open and answers every question.
 """
 
-from __future__ import annotations
-
 import time
 
 from nemo_numa._commands.audit.driver import Listing, list_without_timeout

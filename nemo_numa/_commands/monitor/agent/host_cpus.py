@@ -1,7 +1,5 @@
 """The CPUs that the planner gives a process for its GPUs."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ This reads what a job controls, such as its environment. Such a read can block f
 `inspector.py` runs it in a thread that nobody has to wait for.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Keeps the facts about the GPU processes current. A family whose inspection blocks or fails holds up no other."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import defaultdict

@@ -5,8 +5,6 @@ had. Say that a process starts on CPUs 0-95, and the agent narrows it to 48-95. 
 move: perhaps NCCL saved that mask earlier, and has restored it. A thread on 0-3 is the program's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

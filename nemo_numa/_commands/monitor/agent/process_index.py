@@ -1,7 +1,5 @@
 """Which processes run, whose children they are, and their threads, as of the last refresh."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator

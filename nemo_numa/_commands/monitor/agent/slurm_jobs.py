@@ -1,7 +1,5 @@
 """Asks Slurm for a job's partition and CPUs. The job's own variables could say anything."""
 
-from __future__ import annotations
-
 import functools
 import re
 import subprocess

@@ -3,8 +3,6 @@
 The usual cause is a thread pool that was sized for the whole host. The agent can't shrink such a pool.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections import deque

@@ -1,7 +1,5 @@
 """Keeps the mask histories in /run, so that an agent that was killed knows its own work when it starts again."""
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os

@@ -1,7 +1,5 @@
 """Reads and sets the CPU masks of other processes' threads. Nothing else in the agent changes a process."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 
