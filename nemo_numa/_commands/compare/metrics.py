@@ -20,6 +20,7 @@ class Metric:
     step_pattern: re.Pattern[str] | None = None  # Its groups number the step, so that each step counts once.
     words: tuple[str, ...] = ()  # Every line with a value holds one of these. Other lines are passed over quickly.
     skip: int = 0  # How many of a run's first values are warm-up.
+    is_smoothed: bool = False  # A slow step lingers in the later values, so the warm-up may have to be longer.
     higher_is_better: bool = False
     average: str = "median"
     candidates: tuple[Metric, ...] = ()  # The presets that `auto` picks from, with the best first.
@@ -105,9 +106,8 @@ _STEP_PRESETS = (
         words=("completed",),
         skip=2,
     ),
-    # tqdm smooths its rate: each step keeps 70% of the old figure. After 10 steps, 3% of a slow first step is left.
     # A line with the loss shows which bar is the training bar.
-    Metric("step time (s)", "tqdm", words=(*_RATE_UNITS, "loss", "Loss"), skip=10),
+    Metric("step time (s)", "tqdm", words=(*_RATE_UNITS, "loss", "Loss"), skip=10, is_smoothed=True),
 )
 AUTO = Metric(
     "step times",
@@ -136,7 +136,9 @@ def choose_metric(
 
 def _with_options(metric: Metric, skip: int | None, average: str) -> Metric:
     candidates = tuple(_with_options(candidate, skip, average) for candidate in metric.candidates)
-    return replace(metric, skip=metric.skip if skip is None else skip, average=average, candidates=candidates)
+    if skip is not None:
+        metric = replace(metric, skip=skip, is_smoothed=False)
+    return replace(metric, average=average, candidates=candidates)
 
 
 def _users_pattern(text: str) -> re.Pattern[str]:

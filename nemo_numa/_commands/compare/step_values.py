@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
 
 from nemo_numa._commands.compare.logged_numbers import Number, UnclearNumber, not_positive, number_at
 from nemo_numa._commands.compare.metrics import Metric
@@ -28,7 +30,7 @@ class StepValues:
         """The metric that the log has so far, with all its values, including the warm-up."""
         for metric, reader in self._readers:
             if reader.series.values:
-                return metric, reader.series
+                return _past_slow_start(metric, reader.series), reader.series
         return self._asked, Series()
 
     def read(self, line: str) -> None:
@@ -45,6 +47,20 @@ class StepValues:
                 raise InputError("bad-metric", cause, "make --metric match one line a step, or give a shorter log")
             if values:
                 return  # NeMo 1 puts its timing in a progress bar, and the better preset has it now.
+
+
+def _past_slow_start(metric: Metric, series: Series) -> Metric:
+    """`metric`, with a warm-up that lasts until the values have stopped falling.
+
+    tqdm's rate keeps 70% of the old figure at each step. So if the first step compiles for a minute and the others
+    take a second, the bar still says 1.5 s after ten steps.
+    """
+    skip = metric.skip
+    while metric.is_smoothed and skip < len(series.values):
+        if not all(later < 0.99 * earlier for earlier, later in pairwise(series.values[skip - 5 : skip + 1])):
+            break
+        skip += 1
+    return replace(metric, skip=skip)
 
 
 def _texts_of(line: str, metric: Metric) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from tqdm import tqdm
+from tqdm.std import EMA
 
 from nemo_numa._commands.compare.metrics import choose_metric
 from nemo_numa._commands.compare.run_logs import read_run
@@ -37,6 +38,13 @@ def read(frames, skip=None):
     Path("run.log").write_text("\r".join(frames), encoding="utf-8")
     run = read_run("run.log", False, choose_metric("tqdm", skip))
     return run.value, run.samples
+
+
+@pytest.mark.parametrize("slow_start", [[60], [600], [3, 60]])
+def test_a_slow_start_that_lingers_in_the_rate_is_warm_up(slow_start):
+    frames = bar(list(map(EMA(), slow_start + [1] * 31)), 1000, "Training")
+    assert read(frames)[0] == pytest.approx(1, abs=0.011)
+    assert read(frames, skip=10)[1] == len(slow_start) + 21
 
 
 def test_both_units_are_step_times():
