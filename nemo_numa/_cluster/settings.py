@@ -68,9 +68,9 @@ class InstallSettings:
     scheduler: Scheduler
     namespace: str
     policy: Policy
-    gpu_selector: dict[str, str]  # If the user named none, it is empty until `for_gpus_of` fills it.
-    infra_selector: dict[str, str] = field(default_factory=dict)
-    infra_tolerations: tuple[Object, ...] = ()
+    gpu_node_selector: dict[str, str]  # If the user named none, it is empty until `for_gpus_of` fills it.
+    infra_node_selector: dict[str, str] = field(default_factory=dict)
+    infra_toleration: tuple[Object, ...] = ()
     scheduler_image: Image | None = None
     exporter_image: Image | None = None
     volcano_gpus: bool = False
@@ -91,7 +91,13 @@ class InstallSettings:
                 "add --scheduler volcano, --scheduler-image and --exporter-image",
             )
 
+    @property
+    def flags(self) -> list[str]:
+        """The flags by which these settings differ from the defaults."""
+        usual = InstallSettings(self.scheduler, self.namespace, Policy.SINGLE_NUMA_NODE, {})
+        return [f"--{name.replace('_', '-')}" for name, value in vars(self).items() if value != getattr(usual, name)]
+
     def for_gpus_of(self, vendor: GpuVendor) -> InstallSettings:
         """These settings, with the vendor's node label as the GPU selector unless the user named a selector."""
-        selector = self.gpu_selector or parse_selector([vendor.node_label], "--gpu-node-selector")
-        return replace(self, gpu_selector=selector)
+        selector = self.gpu_node_selector or parse_selector([vendor.node_label], "--gpu-node-selector")
+        return replace(self, gpu_node_selector=selector)

@@ -62,6 +62,16 @@ def test_install_upgrade_and_uninstall(plane):
     assert uninstall()["changes"] == []
 
 
+def test_a_forgotten_flag_resets_nothing(plane):
+    install("--gpu-node-selector", "pool=gpu", "--scheduler-image", "example.com/scheduler:1")
+    refused = try_install("--yes", "--gpu-node-selector", "rack=7")
+    assert_one_clear_line(refused, 2, "flags-forgotten", "installed with --scheduler-image, which")
+    assert pod_spec(plane, DAEMON_SET, "numa-topology-updater")["nodeSelector"] == {"pool": "gpu"}
+    install("--reset")
+    assert pod_spec(plane, DAEMON_SET, "numa-topology-updater")["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
+    install()
+
+
 def test_what_others_made_survives(plane):
     plane.serve(NRT)
     install()

@@ -139,6 +139,7 @@ def install(
     ] = False,
     *,
     settings: InstallSettings,
+    reset: Annotated[bool, typer.Option("--reset", help="Drop the earlier installation's flags.")] = False,
     timeout: _Timeout = helm.DEFAULT_TIMEOUT,
     dry_run: _DryRun = False,
     yes: Yes = False,
@@ -156,7 +157,7 @@ def install(
     cluster = connect(target)
     changes = Changes()
     if not runtime_only:
-        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings)
+        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings, reset)
     add_runtimes(changes, cluster, settings, runtime or [])
     closing = "Done. Once the pods have started, check with: nemo-numa cluster doctor"
     carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)

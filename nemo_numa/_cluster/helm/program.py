@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from typing import Any
 
 from nemo_numa._cluster.connection import IN_CLUSTER, ClusterTarget
 from nemo_numa._cluster.helm.charts import Release
@@ -71,15 +72,22 @@ class Helm:
             raise InputError("helm-failed", f"{action} failed: {quote}", remedy)
         return result.output
 
+    def _json(self, *arguments: str) -> Any:
+        try:
+            return json.loads(self._run(*arguments, "--output", "json")) or {}
+        except ValueError:
+            cause = f"helm {arguments[0]} printed no JSON"
+            raise InputError("helm-failed", cause, "check which helm is on the PATH") from None
+
     def releases(self, namespace: str = "", selector: str = "") -> list[Object]:
         """The releases in any state, in one namespace or in all. `selector` filters them by their labels."""
         scope = ["--namespace", namespace] if namespace else ["--all-namespaces"]
         selection = ["--selector", selector] if selector else []
-        listed = self._run("list", *scope, *selection, *_EVERY_STATE, "--max", "100000", "--output", "json")
-        try:
-            return list(json.loads(listed))
-        except (ValueError, TypeError):
-            raise InputError("helm-failed", "helm list printed no JSON", "check which helm is on the PATH") from None
+        return list(self._json("list", *scope, *selection, *_EVERY_STATE, "--max", "100000"))
+
+    def values(self, name: str, namespace: str) -> Object:
+        """The values that a release was last given."""
+        return dict(self._json("get", "values", name, "--namespace", namespace))
 
     def install(self, release: Release, namespace: str, labels: str) -> None:
         options = ("--labels", labels, "--timeout", f"{self._timeout}s")

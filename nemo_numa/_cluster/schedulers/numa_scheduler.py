@@ -100,7 +100,7 @@ def _nfd_values(settings: InstallSettings, create_crd: bool) -> Object:
         "enable": True,
         "createCRDs": create_crd,
         "updateInterval": "15s",
-        "nodeSelector": settings.gpu_selector,
+        "nodeSelector": settings.gpu_node_selector,
         "tolerations": ANY_TAINT,
     }
     if settings.kubelet_config:
@@ -123,8 +123,8 @@ def _scheduler_values(settings: InstallSettings) -> Object:
         "command": ["/bin/kube-scheduler", "--v=3"],  # At this level the plugin logs its verdicts, for `verify`.
         "replicaCount": 1,
         "leaderElect": False,
-        "nodeSelector": settings.infra_selector,
-        "tolerations": list(settings.infra_tolerations),
+        "nodeSelector": settings.infra_node_selector,
+        "tolerations": list(settings.infra_toleration),
     }
     return {
         "scheduler": scheduler,

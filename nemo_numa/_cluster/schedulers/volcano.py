@@ -109,8 +109,8 @@ def _values(settings: InstallSettings) -> Object:
     values["custom"] = {
         "scheduler_config_override": to_yaml({"actions": "enqueue, allocate, backfill", "tiers": tiers}),
         "scheduler_log_level": 4,  # At this level the plugin logs its hints and scores, for `verify`.
-        "default_ns": settings.infra_selector,
-        "default_tolerations": list(settings.infra_tolerations),
+        "default_ns": settings.infra_node_selector,
+        "default_tolerations": list(settings.infra_toleration),
     }
     return values
 
@@ -153,7 +153,7 @@ def _exporter_pod(settings: InstallSettings) -> Object:
         container["imagePullPolicy"] = "IfNotPresent"
     return {
         "serviceAccountName": _EXPORTER,
-        "nodeSelector": settings.gpu_selector,
+        "nodeSelector": settings.gpu_node_selector,
         "tolerations": ANY_TAINT,
         "containers": [container],
         "volumes": [

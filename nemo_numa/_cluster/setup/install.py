@@ -1,5 +1,6 @@
 """Planning `cluster install`. An installation can be repeated, and takes over nothing that it did not make."""
 
+from dataclasses import replace
 from functools import partial
 
 from nemo_numa._cluster.api import ClusterApi
@@ -25,6 +26,7 @@ from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
 
 _STRICT_LEVELS = ("baseline", "restricted")  # Of Pod Security.
+_GIVEN_FLAGS = "nemoNumaFlags"  # Among the values of the scheduler's release, where the chart ignores it.
 _ADOPT = "keep that installation: cluster render shows the settings that it needs, and --runtime-only clones a runtime"
 
 
@@ -73,22 +75,33 @@ def _selects(selector: dict[str, str], node: ClusterNode) -> bool:
 
 def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: InstallSettings) -> None:
     """Warn if the exporter would miss a GPU node, or the scheduler would have no node to run on."""
-    missed = [node.name for node in nodes if node.gpus and not _selects(settings.gpu_selector, node)]
+    missed = [node.name for node in nodes if node.gpus and not _selects(settings.gpu_node_selector, node)]
     remedy = "correct the selector, or label the nodes"
     if missed:
         changes.warn("gpu-nodes-missed", f"--gpu-node-selector misses these GPU nodes: {some_names(missed)}", remedy)
-    if settings.infra_selector and not any(_selects(settings.infra_selector, node) for node in nodes):
+    if settings.infra_node_selector and not any(_selects(settings.infra_node_selector, node) for node in nodes):
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
 
-def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings) -> None:
+def _refuse_forgotten_flags(helm: Helm, settings: InstallSettings) -> None:
+    """Each run sets all values anew, so a flag that is left out would reset a part of a working installation."""
+    earlier = helm.values(settings.scheduler.value, settings.namespace).get(_GIVEN_FLAGS, ())
+    if forgotten := [flag for flag in earlier if flag not in settings.flags]:
+        cause = f"{settings.scheduler.value} was installed with {', '.join(forgotten)}, which this command leaves out"
+        raise InputError("flags-forgotten", cause, "give those flags again, or add --reset to return to the defaults")
+
+
+def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings, reset: bool) -> None:
     """Plan the namespace, the Helm releases and the exporter's own objects."""
     scheduler = settings.scheduler
     profile = PROFILES[scheduler]
     version = cluster.version()
     nodes = read_nodes(cluster.list(NODE))
-    settings = settings.for_gpus_of(gpu_vendor(nodes))
     installed = _our_releases(helm, settings)
+    if scheduler.value in installed and not reset:
+        _refuse_forgotten_flags(helm, settings)
+    given_flags = settings.flags
+    settings = settings.for_gpus_of(gpu_vendor(nodes))
     if scheduler.value not in installed and (running := find_scheduler(cluster, scheduler)):
         raise _not_ours(label_of(running), _ADOPT)
 
@@ -101,7 +114,7 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
         _check_selectors(changes, nodes, settings)
     runs_our_exporter = not foreign_exporter or profile.exporter_release in installed
     if runs_our_exporter:
-        kubelets = [node.kubelet_version for node in nodes if _selects(settings.gpu_selector, node)]
+        kubelets = [node.kubelet_version for node in nodes if _selects(settings.gpu_node_selector, node)]
         settings = profile.for_kubelets(settings, [*kubelets, version])
 
     _add_namespace(changes, cluster, settings, runs_our_exporter)
@@ -109,6 +122,8 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
     # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
     create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
     for release in profile.releases(settings, version, create_crd=create_crd):
+        if release.name == scheduler.value:
+            release = replace(release, values={**release.values, _GIVEN_FLAGS: given_flags})
         if runs_our_exporter or release.name != profile.exporter_release:
             verb = "upgrade" if release.name in installed else "install"
             action = partial(helm.install, release, settings.namespace, scheduler.selector)

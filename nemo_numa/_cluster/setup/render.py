@@ -15,6 +15,7 @@ from nemo_numa._rank.errors import Notice, one_line
 _EXPORTER_FILE = "resource-exporter.yaml"
 _KUBELET_NOTES = (
     "Merge this into the kubelet configuration of the GPU nodes. It is not applied with kubectl.",
+    "single-numa-node refuses every pod that needs two NUMA nodes. Nodes for whole-node pods need best-effort.",
     "reservedMemory must equal kubeReserved + systemReserved + evictionHard's memory, or the kubelet won't start.",
     "On a running node: drain it, and delete cpu_manager_state and memory_manager_state in /var/lib/kubelet.",
 )
