@@ -8,17 +8,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from nemo_numa._cli.groups import summary_of
 from nemo_numa._cli.streams import OutputLost, guard_streams
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.version import VERSION
 
-# Commands by their reader, as the manual's folders are. Each name is a module of this package, with `register(app)`.
+# Commands by their reader, as the manual's folders are. Each name is a module of this package, and the command in it.
 _COMMANDS_BY_HEADING = {
     "Commands for training": ("run", "submit", "check", "report", "audit", "compare", "plan", "capture"),
     "Commands for operators": ("site", "monitor", "bench", "nccl-test"),
     "Commands for Kubernetes": ("cluster",),
 }
 _COMMANDS = tuple(name for names in _COMMANDS_BY_HEADING.values() for name in names)
+_TAKE_A_COMMAND = ("submit", "compare", "nccl-test")  # Their own flags end where the user's command begins.
 
 
 class _ProgramGroup(TyperGroup):
@@ -27,7 +29,7 @@ class _ProgramGroup(TyperGroup):
         width = max(map(len, _COMMANDS))
         for heading, names in _COMMANDS_BY_HEADING.items():
             commands = {name: self.commands[name] for name in names if name in self.commands}
-            rows = [(name.ljust(width), _summary(command.help)) for name, command in commands.items()]
+            rows = [(name.ljust(width), summary_of(command.help)) for name, command in commands.items()]
             if rows:
                 with formatter.section(heading):
                     formatter.write_dl(rows)
@@ -66,23 +68,14 @@ def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_program)
-    for command in commands:
-        importlib.import_module(f"nemo_numa._cli.{command.replace('-', '_')}").register(app)
-    _give_whole_summaries(app)
+    for name in commands:
+        module = name.replace("-", "_")
+        command = getattr(importlib.import_module(f"nemo_numa._cli.{module}"), module)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings={"allow_interspersed_args": name not in _TAKE_A_COMMAND})(command)
     return app
-
-
-def _summary(help_text: str | None) -> str:
-    return (help_text or "").strip().partition("\n")[0]
-
-
-def _give_whole_summaries(app: typer.Typer) -> None:
-    """List each command with the first line of its help, which typer would cut short."""
-    for command in app.registered_commands:
-        command.short_help = _summary(command.help or command.callback.__doc__)
-    for group in app.registered_groups:
-        if group.typer_instance:
-            _give_whole_summaries(group.typer_instance)
 
 
 def load(arguments: Sequence[str]) -> typer.Typer:
@@ -94,6 +87,8 @@ def load(arguments: Sequence[str]) -> typer.Typer:
 
 def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
     guard_streams()
+    if arguments and arguments[0] == "nccl-test":  # A manifest's template leaves an empty word for each unset value.
+        arguments = list(filter(None, arguments))
     try:
         app(list(arguments), prog_name="nemo-numa")
     except NumaError as error:

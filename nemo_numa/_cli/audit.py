@@ -87,7 +87,3 @@ def _amount(memory: dict[str, Any]) -> str:
     if memory["local_share"] is None:
         return size
     return f"{size}, {memory['local_share']:.0%} local"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(audit)

@@ -81,7 +81,3 @@ def _copy_row(copy: Copy) -> tuple[object, ...]:
 def _transfer_row(transfer: Transfer) -> tuple[object, ...]:
     rates = f"{transfer.gb_per_s:.2f}", f"{transfer.launches_per_s:.0f}"
     return transfer.gpu, transfer.gpu_pci, transfer.cpu_node, _place(transfer.local), *rates
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(bench)

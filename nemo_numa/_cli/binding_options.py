@@ -4,7 +4,7 @@ import inspect
 
 import typer
 
-from nemo_numa._cli.flag_groups import flag_group
+from nemo_numa._cli.groups import flag_group
 from nemo_numa._rank.options import OPTIONS
 
 _FLAGS = [

@@ -11,10 +11,6 @@ from nemo_numa._commands.plan.wording import summary
 from nemo_numa._notices import warnings_as_sentences
 
 
-def register(app: typer.Typer) -> None:
-    app.command("capture")(capture)
-
-
 def capture(
     out: Annotated[str, typer.Argument(metavar="OUT.json", help="The file to write; - prints the capture.")] = "-",
     as_json: JsonFlag = False,

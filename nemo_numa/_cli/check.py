@@ -67,7 +67,3 @@ def _print(result: CheckResult) -> None:
         output.say(f"  Remedy: {finding.remedy}.")
     output.say()
     output.say("Every rank can start." if result.ok else "The job would be refused.", "bold")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(check)

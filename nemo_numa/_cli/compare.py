@@ -164,7 +164,3 @@ def _show_ranking(result: Comparison) -> None:
         rows.append((side.label, f"{ratio.value:.4f}", interval, ratio.verdict.replace("-", " ")))
     print_table(("candidate", "ratio", ranking[0].ratio.interval_name, "verdict"), rows)
     say()
-
-
-def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_interspersed_args": False})(compare)

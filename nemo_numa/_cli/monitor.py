@@ -159,7 +159,3 @@ def _warn_in_container() -> None:
 def _print_errors(errors: Sequence[NumaError]) -> None:
     for error in errors:
         say(f"nemo-numa: error: {error} (code={error.code})", stderr=True)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(monitor)

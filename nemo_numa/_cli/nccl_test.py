@@ -3,10 +3,9 @@
 import math
 import os
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from nemo_numa._cli import nccl_test_output as output
 from nemo_numa._cli.binding_options import with_binding_options
@@ -17,13 +16,7 @@ from nemo_numa._commands.nccl_test.stacks import all_stacks, choose_stack
 from nemo_numa._rank.errors import InputError
 
 
-class _WithoutEmptyArguments(TyperCommand):
-    """A manifest's template leaves an empty argument for each value that is unset."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [argument for argument in args if argument])
-
-
+@with_binding_options
 def nccl_test(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[--] BINARY [ARGS]", help="By default, four collectives in turn.")
@@ -106,8 +99,3 @@ def nccl_test(
 def _refuse_if(condition: bool, cause: str, remedy: str) -> None:
     if condition:
         raise InputError("bad-option", cause, remedy)
-
-
-def register(app: typer.Typer) -> None:
-    settings = {"allow_interspersed_args": False}
-    app.command("nccl-test", cls=_WithoutEmptyArguments, context_settings=settings)(with_binding_options(nccl_test))

@@ -26,10 +26,7 @@ _TOPOLOGY_HELP = (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command("plan")(with_binding_options(plan))
-
-
+@with_binding_options
 def plan(
     topology: Annotated[str | None, typer.Option(metavar="FILE", help=_TOPOLOGY_HELP)] = None,
     ranks: Annotated[int | None, typer.Option(metavar="N", help="Ranks on the host. Default: one per GPU.")] = None,

@@ -74,7 +74,3 @@ def _show_job(job: JobReport, more_warnings: Sequence[Notice] = ()) -> None:
         statuses = ", ".join(f"{count} {status}" for status, count in sorted(job.statuses.items()))
         restarted = f"; {job.restarted} restarted" if job.restarted else ""
         say(f"{total}: {statuses}{restarted}.", "bold" if job.findings else "bold green")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(report)

@@ -21,7 +21,3 @@ def run(command: Annotated[list[str], typer.Argument(metavar="-- CMD...")], bind
       srun nemo-numa run --cpus exclusive -- python train.py
     """
     raise InputError("usage", "run must be the first argument", "use nemo-numa run [options] -- CMD...")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)

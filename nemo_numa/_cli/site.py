@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from nemo_numa._cli.groups import command_group
 from nemo_numa._cli.monitor_options import Namespaces, Partitions, namespace_names, parse_address, partition_names
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._commands.monitor import DEFAULT_ADDRESS
@@ -18,14 +19,6 @@ from nemo_numa._rank.errors import InputError
 _Folder = Annotated[Path, typer.Argument(help="Where the files go.")]
 _WatchOnly = Annotated[bool, typer.Option("--watch-only", help="Only report to Prometheus, and bind nothing.")]
 _Force = Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")]
-
-
-def register(app: typer.Typer) -> None:
-    summary = "Write the files that watch and bind a whole cluster."
-    site = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=summary)
-    site.command("slurm")(slurm)
-    site.command("kubernetes")(kubernetes)
-    app.add_typer(site, name="site")
 
 
 def slurm(
@@ -101,3 +94,6 @@ def _write_and_explain(installation: Installation, folder: Path, force: bool, as
             say(f"{number}. {step.text}")
             for command in step.commands:
                 say(f"     {command}")
+
+
+site = command_group("Write the files that watch and bind a whole cluster.", slurm, kubernetes)

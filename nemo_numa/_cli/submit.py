@@ -28,7 +28,3 @@ def submit(
       nemo-numa submit -- automodel finetune.yaml
     """
     become_command(command, binding, delivery)
-
-
-def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_interspersed_args": False})(submit)

@@ -1,8 +1,9 @@
 """`nemo-numa cluster`: the group of Kubernetes commands."""
 
-import typer
-
-from nemo_numa._cli.cluster import checks, claim, fit, images, lab, setup
+from nemo_numa._cli.cluster import claim, fit, images, lab
+from nemo_numa._cli.cluster.checks import doctor, verify
+from nemo_numa._cli.cluster.setup import install, render, uninstall
+from nemo_numa._cli.groups import command_group
 
 _HELP = """Get NUMA-aligned pods from Kubernetes.
 
@@ -11,19 +12,5 @@ Example:
   nemo-numa cluster fit --gpus 4 --cpu 32 --memory 256Gi
 """
 
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=_HELP)
-    for command in (
-        setup.render,
-        setup.install,
-        setup.uninstall,
-        checks.doctor,
-        checks.verify,
-        images.images,
-        fit.fit,
-        claim.claim,
-    ):
-        group.command()(command)
-    group.add_typer(lab.group(), name="lab")
-    app.add_typer(group, name="cluster")
+cluster = command_group(_HELP, render, install, uninstall, doctor, verify, images.images, fit.fit, claim.claim)
+cluster.add_typer(lab.lab, name="lab")

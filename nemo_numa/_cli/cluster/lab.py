@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.cluster.options import Yes, confirm, progress, warn
+from nemo_numa._cli.groups import command_group
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster.lab import node
 from nemo_numa._cluster.lab.machines import GPU_TYPES, PRICE_BASIS, T4
@@ -33,14 +34,6 @@ _DEFAULT_NAME = "nemo-numa-lab"
 _SHORTEST_HOURS, _LONGEST_HOURS = 0.5, 168
 _Text = str | None
 _Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The name of the lab and of its VM.")]
-
-
-def group() -> typer.Typer:
-    summary = "Run a throwaway one-node GPU cluster on a GCP spot VM (experimental)."
-    lab = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=summary, short_help=summary)
-    for command in (create, status, delete):
-        lab.command()(command)
-    return lab
 
 
 def create(
@@ -167,3 +160,6 @@ def _show(lab: Lab, vm: Object | None, warnings: Sequence[Notice], as_json: bool
     say(f"  ssh         {ssh}")
     say(f"  kubeconfig  {kubeconfig or 'not connected: nemo-numa cluster lab create resumes'}")
     warn(warnings)
+
+
+lab = command_group("Run a throwaway one-node GPU cluster on a GCP spot VM (experimental).", create, status, delete)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.flag_groups import flag_group
+from nemo_numa._cli.groups import flag_group
 from nemo_numa._cli.output import print_json, print_notices, say
 from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
 from nemo_numa._cluster.connection import ClusterTarget

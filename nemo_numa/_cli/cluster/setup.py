@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.cluster.options import Yes, carry_out, warn, with_target
-from nemo_numa._cli.flag_groups import flag_group
+from nemo_numa._cli.groups import flag_group
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.gpus import AMD, NVIDIA

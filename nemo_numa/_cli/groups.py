@@ -1,11 +1,25 @@
-"""Flags that several commands share. typer reads a command's flags from its signature, and has no way to share some."""
+"""Groups of commands, and groups of flags that several commands share."""
 
 import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import typer
+
 Command = Callable[..., None]
+
+
+def command_group(help_text: str, *commands: Command) -> typer.Typer:
+    """Each entry is listed with the whole first line of its help, which typer would cut short."""
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=help_text, short_help=summary_of(help_text))
+    for command in commands:
+        group.command(short_help=summary_of(command.__doc__))(command)
+    return group
+
+
+def summary_of(help_text: str | None) -> str:
+    return (help_text or "").strip().partition("\n")[0]
 
 
 def parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
@@ -17,7 +31,7 @@ def flag_group(
 ) -> Callable[[Command], Command]:
     """A decorator that puts flags in the place of a command's parameter `name`, which gets `build(**values)`.
 
-    By default the flags are `build`'s own parameters.
+    typer reads flags from a signature, and has no way to share some. By default they are `build`'s own parameters.
     """
     group = list(flags) or parameters_of(build)
 
