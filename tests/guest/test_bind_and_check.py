@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.support.guest import GPU_WITHOUT_NODE, GPUS, NODE_CPUS
-from tests.support.standins import fake_gpus, torchrun_env
+from tests.support.guest import GPUS, NODE_CPUS
+from tests.support.standins import torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
@@ -68,13 +68,3 @@ def test_check_tries_every_rank_and_warns_of_the_container(guest):
     assert findings.keys() == {"few-cpus", "memory-limit"}
     assert findings["few-cpus"]["local_ranks"] == [2, 3]
     assert "memory=auto" in findings["memory-limit"]["remedy"]
-
-
-def test_check_names_the_rank_that_would_be_refused(guest):
-    result = guest.run(["python", "-m", "nemo_numa.check"], {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE, GPUS[2]])})
-    assert result.returncode == 1, result.stderr
-    rows = [line.split() for line in result.stdout.splitlines()]
-    assert rows[1] == ["0", GPU_WITHOUT_NODE, "-", "-", "-", "-", "-", "refused"]
-    assert rows[2] == ["1", GPUS[2], "1", "4-7", "preferred-many:1", "-", "-", "bound"]
-    assert "error (no-locality, rank 0)" in result.stdout
-    assert "Remedy: state the nodes with --numa-nodes" in result.stdout

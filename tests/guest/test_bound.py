@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPU_WITHOUT_NODE, GPUS, NODE_CPUS
-from tests.support.machines import Sysfs
+from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPUS, NODE_CPUS
 from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, write_preamble
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
@@ -24,13 +23,6 @@ def assert_on(report, node, cpus=None):
     assert (report["policy"], report["pages_on"]) == (f"prefer-many:{node}", [node])
 
 
-def add_device(address, real):
-    """Bash that gives a real device a second address, since QEMU has only PCI domain 0."""
-    return f"""
-        mount -t tmpfs devices /mnt && cp -a /sys/bus/pci/devices/. /mnt && mount --bind /mnt /sys/bus/pci/devices
-        cp -a /mnt/{real} /mnt/{address}"""
-
-
 @pytest.mark.parametrize(("route", "gpu", "node"), [("preamble", 0, 0), ("run", 3, 1)])
 def test_rank_is_beside_its_gpu_in_a_bare_image(start, gpu, node):
     result = start(torchrun_env(gpu, 4))
@@ -38,15 +30,6 @@ def test_rank_is_beside_its_gpu_in_a_bare_image(start, gpu, node):
     fields = log_fields(result.stderr)
     assert (fields["gpu_pci"], fields["numa"], fields["status"]) == (GPUS[gpu], str(node), "bound")
     assert "warning" not in result.stderr
-
-
-@in_a_preamble
-def test_pci_domain_of_a_gb300(start):
-    env = {**torchrun_env(1, 2), "FAKE_GPUS": fake_gpus([GPUS[0], "0018:01:00.0"])}
-    assert "00000018:01:00.0" in env["FAKE_GPUS"]
-    result = start(env, setup=add_device("0018:01:00.0", GPUS[2]))
-    assert_on(seen(result), 1)
-    assert log_fields(result.stderr)["gpu_pci"] == "0018:01:00.0"
 
 
 def test_cpuset_that_covers_half_the_node(start):
@@ -107,11 +90,10 @@ def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
 @pytest.mark.parametrize(
     ("options", "cpus", "policy"),
     [
-        ({"memory": "preferred"}, NODE_CPUS[1], "prefer:1"),
+        ({"memory": "preferred", "cpus": "0/1/4/5-6"}, [5, 6], "prefer:1"),
         ({"memory": "host"}, NODE_CPUS[1], "bind:0-1,3"),
         ({"memory": "none", "cpus": "socket"}, NODE_CPUS[1], "default"),
         ({"memory": "bind", "cpus": "none"}, list(range(12)), "bind:1"),
-        ({"cpus": "0/1/4/5-6"}, [5, 6], "prefer-many:1"),
         ({"numa_nodes": "1,1,1,0", "cpus": "core-complex"}, NODE_CPUS[0], "prefer-many:0"),
     ],
 )
@@ -119,11 +101,6 @@ def test_options(start, options, cpus, policy):
     report = seen(start(LAST, options=options))
     assert (report["cpus"], report["policy"]) == (cpus, policy)
     assert report["pages_on"] == [0 if "numa_nodes" in options else 1]
-
-
-def test_stated_node_for_a_gpu_without_one(start):
-    env = {"FAKE_GPUS": fake_gpus([GPU_WITHOUT_NODE]), "NEMO_NUMA_NODES": f"{GPU_WITHOUT_NODE}=1"}
-    assert_on(seen(start(env)), 1)
 
 
 def test_gpu_that_reports_its_own_memory_node_goes_by_local_cpus(start):
@@ -136,24 +113,6 @@ def test_cpuset_mems_that_excludes_the_node(start):
     result = start(LAST, mems="0,3")
     assert_on(seen(result), 0, NODE_CPUS[1])
     assert "cpuset.mems" in result.stderr
-
-
-def test_ranks_that_each_see_one_gpu_get_disjoint_cores_and_nics(start, guest):
-    nics = Sysfs(guest.folder / "nics").nic("mlx5_0", "0000:43:00.0", 1).nic("mlx5_1", "0000:44:00.0", 1)
-    setup = f"""
-        mount -t tmpfs class /sys/class
-        ln -s {nics.root}/sys/class/* /sys/class
-        mkdir -p /dev/infiniband && cp {nics.root}/dev/infiniband/* /dev/infiniband"""
-    options = {"cpus": "exclusive", "nic_export": "ucx,nvshmem,nccl"}
-    for task, cpus in enumerate([[4, 5], [6, 7]]):
-        env = {"SLURM_LOCALID": task, "FAKE_GPUS": fake_gpus([GPUS[2 + task]]), "UCX_NET_DEVICES": "eth0,mlx5_9:1"}
-        report = seen(start(env, options=options, setup=setup))
-        assert_on(report, 1, cpus)
-        assert report["exports"] == {
-            "UCX_NET_DEVICES": f"mlx5_{task}:1,eth0",
-            "NVSHMEM_HCA_LIST": f"mlx5_{task}:1",
-            "NCCL_IB_HCA": "=mlx5_0:1,mlx5_1:1",
-        }
 
 
 def test_bash_preamble_binds_a_command_that_is_not_python(guest, standins):

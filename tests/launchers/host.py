@@ -30,13 +30,13 @@ def documented(label):
     return line
 
 
-def sandbox(folder, nodes):
+def sandbox(folder, nodes, gpus=GPUS):
     """bwrap's words for a network of its own, and a sysfs in which CPUs 0 and 1 make up that many nodes."""
     if not {0, 1} <= os.sched_getaffinity(0):
         pytest.skip("this needs CPUs 0 and 1")
     sysfs = Sysfs(folder).sockets(nodes, cores=2 // nodes, threads=1)
-    for place, address in enumerate(GPUS):
-        sysfs.gpu(address, place * nodes // len(GPUS))
+    for place, address in enumerate(gpus):
+        sysfs.gpu(address, place * nodes // len(gpus))
     for name in ("possible", "present"):  # torch reads these.
         sysfs.write(f"/sys/devices/system/cpu/{name}", "0-1")
     sysfs.write("hosts", "127.0.0.1 node1 localhost")

@@ -67,3 +67,16 @@ def test_under_gvisor_no_rank_claims_a_binding(tmp_path, standins):
     assert ([rank["status"] for rank in checked["ranks"]], codes(checked)) == (["unbound"] * 2, {"gvisor"})
     run("capture", "host.json")
     assert codes_of(plan_file(tmp_path / "host.json")) == ["gvisor"]
+
+
+def test_the_rank_that_would_be_refused_is_named(tmp_path, standins):
+    command = [*sandbox(tmp_path, nodes=2), sys.executable, "-m", "nemo_numa.check"]
+    Sysfs(tmp_path).write(f"/sys/bus/pci/devices/{GPUS[0]}/numa_node", -1)
+    env = {**os.environ, **standins.driver(GPUS[:2])}
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert result.returncode == 1, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert rows[1] == ["0", GPUS[0], "-", "-", "-", "-", "-", "refused"]
+    assert rows[2] == ["1", GPUS[1], "0", "0", "preferred-many:0", "-", "-", "bound"]
+    assert "error (no-locality, rank 0)" in result.stdout
+    assert "Remedy: state the nodes with --numa-nodes" in result.stdout

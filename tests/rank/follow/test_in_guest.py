@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import shlex
 import sys
 from pathlib import Path
 
@@ -62,35 +61,12 @@ def statuses(log):
     return [(line["status"], line["rank"], line["numa"]) for line in rank_lines(log)]
 
 
-def as_rank(local_rank, *steps):
-    """A shell command that starts the program as a launcher would."""
-    variables = " ".join(f"{name}={value}" for name, value in torchrun_env(local_rank, 4).items())
-    return f"{variables} python {shlex.join([PROGRAM, *steps])}"
-
-
 def test_workers_that_select_their_gpus(job):
     seen, log = job("workers:fork:select:{}", "where:parent", env=LONE_TASK)
     assert_untouched(seen["parent"])
     assert_on(seen["0"], 0)
     assert_on(seen["3"], 1)
     assert statuses(log) == [("following", "unknown", "none"), ("bound", "unknown", "0"), ("bound", "unknown", "1")]
-    assert warning_codes(log) == []
-
-
-def test_script_that_starts_ranks_and_a_process_that_is_none(job):
-    script = f"python {PROGRAM} where:tool; {as_rank(0, 'where:0')}; {as_rank(3, 'where:3')}"
-    seen, log = job(script=script, env=LONE_TASK, options={"cpus": "exclusive"})
-    assert_untouched(seen["tool"])
-    assert_on(seen["0"], 0, [0, 1])
-    assert_on(seen["3"], 1, [6, 7])
-    assert statuses(log) == [("following", "unknown", "none"), ("bound", "0", "0"), ("bound", "3", "1")]
-
-
-def test_image_where_nothing_can_be_written(job):
-    seen, log = job(
-        script=as_rank(3, "where:3") + "; true", route="carried", setup="mount -t tmpfs -o ro none /dev/shm"
-    )
-    assert_on(seen["3"], 1)
     assert warning_codes(log) == []
 
 
@@ -111,19 +87,6 @@ def test_bind_to_several_gpus(job):
     assert_on(seen["one"], 1)
     assert (seen["both"]["cpus"], seen["both"]["policy"]) == (list(range(8)), "prefer-many:0-1")
     assert warning_codes(log) == ["gpus-span-nodes"]
-
-
-def test_srun_slice_is_kept_whole(job):
-    step = {**LONE_TASK, "SLURM_LOCALID": 3, "SLURM_NTASKS": 4, "SLURM_STEP_TASKS_PER_NODE": 4}
-    env = {**step, "SLURM_CPU_BIND_LIST": "0x3,0xC,0x30,0xC0", "NEMO_NUMA_CPUS": "exclusive"}
-    assert_on(job("where:", env=env, before=["/usr/bin/taskset", "-c", "6-7"])[0][""], 1, [6, 7])
-
-
-def test_rank_never_leaves_an_allocation_that_no_cgroup_guards(guest, standins):
-    step = {**LONE_TASK, "CUDA_VISIBLE_DEVICES": 3, "SLURM_JOB_CPUS_PER_NODE": 2, "SLURM_CPU_BIND_LIST": "0x3"}
-    preamble = write_preamble(guest.folder / "allocation.sh", [PROGRAM, "where:"])
-    result = guest.run(["taskset", "-c", "0-1", standins.bare_python, preamble], step)
-    assert (result.returncode, result.stdout) == (78, "") and "code=cpuset-misses-node" in result.stderr
 
 
 REWRITE = """python:

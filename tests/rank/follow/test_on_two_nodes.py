@@ -4,21 +4,26 @@ Memory policies and cpusets need a kernel with several nodes, so their tests are
 """
 
 import ast
+import os
+import shlex
 import sys
 
 import pytest
 
-from tests.launchers.host import GPUS
+from tests.launchers.host import GPUS, sandbox
 from tests.rank.follow.test_in_guest import BATCH_SHELL, LONE_TASK, PROGRAM, statuses
+from tests.support.machines import Sysfs
 from tests.support.paths import ROOT
 from tests.support.standins import (
     SMALL_TORCH,
+    WHERE,
     assert_refused,
     fake_gpus,
     log_fields,
     torchrun_env,
     uuid_of,
     warning_codes,
+    write_preamble,
 )
 
 pytestmark = pytest.mark.slow
@@ -38,6 +43,12 @@ def job(on_two_nodes):
         return dict(map(ast.literal_eval, result.stdout.splitlines())), result.stderr
 
     return job
+
+
+def as_rank(local_rank, *steps):
+    """A shell command that starts the program as a launcher would."""
+    variables = " ".join(f"{name}={value}" for name, value in torchrun_env(local_rank, 4).items())
+    return f"{variables} python {shlex.join([PROGRAM, *steps])}"
 
 
 def cpus_in(seen):
@@ -65,6 +76,36 @@ def test_rank_starts_beside_its_gpu(job, env, gpu):
     assert (seen[""]["cpus"], log_fields(log)["gpu_pci"], warning_codes(log)) == ([gpu // 2], GPUS[gpu], [])
 
 
+def test_pci_domain_of_a_gb300(on_two_nodes, standins, tmp_path):
+    Sysfs(tmp_path).gpu("0018:01:00.0", 1)
+    env = {**torchrun_env(1, 2), "FAKE_GPUS": fake_gpus([GPUS[0], "0018:01:00.0"]), "PYTHONPATH": None}
+    assert "00000018:01:00.0" in env["FAKE_GPUS"]
+    result = on_two_nodes([standins.bare_python, write_preamble(tmp_path / "task.numa.sh", [str(WHERE)])], env)
+    assert (ast.literal_eval(result.stdout)["cpus"], log_fields(result.stderr)["gpu_pci"]) == ([1], "0018:01:00.0")
+
+
+def test_stated_node_for_a_gpu_without_one(job, tmp_path):
+    (tmp_path / NUMA_NODE).write_text("-1\n")
+    seen, _log = job("where:", env={**LAST, "NEMO_NUMA_NODES": f"{GPUS[3]}=1"})
+    assert seen[""]["cpus"] == [1]
+
+
+def test_ranks_that_each_see_one_gpu_get_disjoint_cores_and_nics(execute, tmp_path):
+    enter = [*sandbox(tmp_path, nodes=1, gpus=GPUS[:2]), "--dev", "/dev"]
+    enter += ["--bind", tmp_path / "dev/infiniband", "/dev/infiniband"]
+    Sysfs(tmp_path).nic("mlx5_0", "0000:43:00.0", 0).nic("mlx5_1", "0000:44:00.0", 0)
+    options = {"NEMO_NUMA_CPUS": "exclusive", "NEMO_NUMA_NIC_EXPORT": "ucx,nvshmem,nccl"}
+    for task in (0, 1):
+        env = {"SLURM_LOCALID": task, "FAKE_GPUS": fake_gpus([GPUS[task]]), "UCX_NET_DEVICES": "eth0,mlx5_9:1"}
+        _label, report = ast.literal_eval(execute([*enter, *WRAPPED, "where:"], {**env, **options}).stdout)
+        assert report["cpus"] == [task]
+        assert report["exports"] == {
+            "UCX_NET_DEVICES": f"mlx5_{task}:1,eth0",
+            "NVSHMEM_HCA_LIST": f"mlx5_{task}:1",
+            "NCCL_IB_HCA": "=mlx5_0:1,mlx5_1:1",
+        }
+
+
 def test_rank_outlives_the_loss_of_another_gpu(job):
     seen, log = job("where:", env={**torchrun_env(2, 4), "FAKE_GPUS": fake_gpus(GPUS, ["H100"] * 3 + ["unknown"])})
     assert (seen[""]["cpus"], warning_codes(log)) == ([1], ["gpu-lost"])
@@ -81,6 +122,8 @@ def test_without_following_a_lone_task_that_sees_gpus_on_both_nodes_gets_both(jo
         (torchrun_env(4, 5), {}, "too-many-ranks", ["more ranks than GPUs", "rank=4"]),
         ({**torchrun_env(2, 3), "CUDA_VISIBLE_DEVICES": "1,2"}, {}, "too-many-ranks", []),
         ({"NEMO_NUMA_FOLLOW": "off"}, {}, "no-local-rank", ["4 GPUs", "LOCAL_RANK"]),
+        (LAST, {NUMA_NODE: "-1"}, "no-locality", [GPUS[3], "-1", "--numa-nodes"]),
+        ({**LAST, "NEMO_NUMA_NODES": "0,0,1,3"}, {}, "bad-node", []),
         (LAST, {NUMA_NODE: "1x"}, "bad-sysfs", [NUMA_NODE, "garbled"]),
         (LAST, {NUMA_NODE: ""}, "bad-sysfs", []),
         (LAST, {NUMA_NODE: "99"}, "bad-sysfs", []),
@@ -96,6 +139,20 @@ def test_invalid_mapping_stops_the_rank(on_two_nodes, tmp_path, env, files, code
     assert_refused(on_two_nodes([*WRAPPED, "where:"], env), code, *words)
 
 
+def test_sysfs_that_is_unreadable_stops_the_rank(on_two_nodes, tmp_path):
+    (tmp_path / NUMA_NODE).unlink()
+    (tmp_path / NUMA_NODE).symlink_to("/proc/self/mem")  # Not even root can read its start.
+    assert_refused(on_two_nodes(WRAPPED, LAST), "bad-sysfs", NUMA_NODE, "cannot be read")
+
+
+def test_cause_reaches_the_termination_log(on_two_nodes, tmp_path):
+    log = tmp_path / "termination-log"
+    log.touch()
+    result = on_two_nodes(["--dev", "/dev", "--bind", log, "/dev/termination-log", *WRAPPED], torchrun_env(4, 5))
+    assert_refused(result, "too-many-ranks")
+    assert log.read_text() == result.stderr
+
+
 def test_driver_that_hangs_stops_the_rank(on_two_nodes, standins):
     hangs = {"FAKE_NVML": "hang", "FAKE_SMI": "hang", "PATH": f"{standins.smi}:/usr/bin"}
     result = on_two_nodes([*WRAPPED, "where:"], {**LAST, **hangs, "NEMO_NUMA_DRIVER_TIMEOUT": 0.5})
@@ -108,6 +165,21 @@ def test_workers_that_select_their_gpus(job, env, method):
     assert cpus_in(seen) == {"parent": [0, 1], "0": [0], "3": [1]}
     assert statuses(log) == [("following", "unknown", "none"), ("bound", "unknown", "0"), ("bound", "unknown", "1")]
     assert warning_codes(log) == []
+
+
+def test_script_that_starts_ranks_and_a_process_that_is_none(job):
+    script = f"python {PROGRAM} where:tool; {as_rank(0, 'where:0')}; {as_rank(3, 'where:3')}"
+    seen, log = job(script, command=[sys.executable, "-m", "nemo_numa.run", "--", "bash", "-c"], env=LONE_TASK)
+    assert cpus_in(seen) == {"tool": [0, 1], "0": [0], "3": [1]}
+    assert statuses(log) == [("following", "unknown", "none"), ("bound", "0", "0"), ("bound", "3", "1")]
+
+
+def test_image_where_nothing_can_be_written(job, standins, tmp_path):
+    preamble = write_preamble(tmp_path / "task.numa.sh", ["bash", "-c", as_rank(3, "where:3") + "; true"], python=False)
+    read_only = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev"]
+    env = {"PATH": f"{standins.bare_path}:{os.defpath}", "PYTHONPATH": None}
+    seen, log = job(command=[*read_only, standins.bare_python, preamble], env=env)
+    assert (cpus_in(seen), warning_codes(log)) == ({"3": [1]}, [])
 
 
 def test_gpu_that_is_assigned_after_a_set_up_hook(job):
