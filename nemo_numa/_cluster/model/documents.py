@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from nemo_numa._cluster.model.objects import Manifest, Part, as_object
-from nemo_numa._cluster.model.yaml_values import load_documents, malformed, odd_indentation, too_complex
+from nemo_numa._cluster.model.yaml_values import load_documents, malformed, odd_spaces, too_complex
 from nemo_numa._files.inputs import MIB, display_name, read_text
 from nemo_numa._files.validation import Many
 from nemo_numa._rank.errors import InputError
@@ -55,7 +55,7 @@ def _json_documents(text: str, source: str) -> list[Any]:
         raise too_complex(source, "is nested too deeply") from None
     except ValueError as error:
         if isinstance(error, json.JSONDecodeError) and text.startswith("\N{NO-BREAK SPACE}", error.pos):
-            raise odd_indentation(source, error.lineno) from None
+            raise odd_spaces(source, error.lineno) from None
         raise malformed(source, f"not valid JSON ({error})") from None
     return documents
 
@@ -82,10 +82,10 @@ def _check_objects(count: int, source: str) -> None:
         raise too_complex(source, f"holds more than the limit of {MAX_OBJECTS:,} objects")
 
 
-def _objects(documents: list[Any], source: str) -> list[Manifest]:
+def parse_objects(text: str, source: str) -> list[Manifest]:
     """The objects in the file's order, with each List replaced by its items."""
     values: list[Any] = []
-    for document in documents:
+    for document in _documents(text, source):
         values += document if isinstance(document, list) else [document]
     _check_objects(len(values), source)
 
@@ -107,10 +107,6 @@ def _objects(documents: list[Any], source: str) -> list[Manifest]:
         item_kind = found.kind.removesuffix("List")
         pending += [(item, item_kind) for item in reversed(items)]
     return objects
-
-
-def parse_objects(text: str, source: str) -> list[Manifest]:
-    return _objects(_documents(text, source), source)
 
 
 def read_objects(path: str) -> list[Manifest]:

@@ -7,7 +7,8 @@ without limit, lets a repeated key hide another, and turns a node named `no` int
 
 import re
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -32,11 +33,7 @@ def malformed(source: str, problem: str, line: int | None = None) -> InputError:
     return InputError("malformed-file", f"{place}: {problem}", "correct it, or save it again with kubectl get -o json")
 
 
-def odd_indentation(source: str, line: int) -> InputError:
-    return _odd_spaces(source, line, "it is indented with")
-
-
-def _odd_spaces(source: str, line: int, where: str) -> InputError:
+def odd_spaces(source: str, line: int, where: str = "it is indented with") -> InputError:
     cause = f"{source}, line {line}: {where} no-break spaces, as in text copied from a web page"
     return InputError("malformed-file", cause, "replace them with ordinary spaces")
 
@@ -45,68 +42,73 @@ def too_complex(source: str, problem: str) -> InputError:
     return InputError("file-too-complex", f"{source} {problem}", "check that it is the right file")
 
 
-@dataclass
-class _Open:
-    """A mapping or list whose end the parser has not reached."""
-
-    value: Any
-    anchor: str | None = None
-    values_before: int = 0
-    key: str | None = None  # The key that waits for its value.
-    merged: dict[str, Any] = field(default_factory=dict)
+def _is_bare(event: Any) -> bool:
+    """Whether the event is a scalar with neither quotes nor a tag."""
+    return isinstance(event, yaml.ScalarEvent) and event.implicit[0]
 
 
-class _DocumentBuilder:
-    """Builds the documents as the parser's events come in."""
+class _Reader:
+    """Builds each value from its first event and the events that follow."""
 
-    def __init__(self, source: str) -> None:
-        self.documents: list[Any] = []
+    def __init__(self, text: str, source: str) -> None:
+        self._events = yaml.parse(text, _LOADER)
         self._source = source
-        self._stack = [_Open(self.documents)]
         self._anchors: dict[str, tuple[Any, int]] = {}  # Each anchor's value, and how many values it contains.
         self._values = 0
         self._aliased_values = 0
 
-    def take(self, event: Any) -> None:
-        if getattr(event, "tag", None) not in _PLAIN_TAGS:
+    def documents(self) -> list[Any]:
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        return [self._value(next(self._events), depth=1) for _ in starts]
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        if event.tag not in _PLAIN_TAGS:
             raise self._malformed(event, f"the tag {event.tag[:60]!r} has no place in a Kubernetes object")
+        values_before = self._values
+        self._values += 1
+        if event.anchor:
+            self._anchors[event.anchor] = None, MAX_ALIASED_VALUES + 1  # An alias inside its own anchor never ends.
+
+        value: Any
         if isinstance(event, yaml.ScalarEvent):
-            self._scalar(event)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            self._open(event)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            self._close(event)
-        elif isinstance(event, yaml.AliasEvent):
-            self._alias(event)
-
-    def _scalar(self, event: Any) -> None:
-        is_bare = event.implicit[0]
-        if is_bare and event.value[:1].isspace() and self._awaits_key():  # YAML takes U+00A0 for a letter.
-            raise odd_indentation(self._source, event.start_mark.line + 1)
-        is_null = event.tag == _NULL_TAG or (is_bare and event.value in _NULLS)
-        value = None if is_null else sys.intern(event.value)
-        if event.anchor:
-            self._anchors[event.anchor] = value, 1
-        self._values += 1
-        self._add(value, event)
-
-    def _open(self, event: Any) -> None:
-        value: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
-        self._stack.append(_Open(value, event.anchor, self._values))
-        self._values += 1
-        if event.anchor:
-            self._anchors[event.anchor] = value, MAX_ALIASED_VALUES + 1  # An alias inside its own anchor never ends.
-        if len(self._stack) > MAX_DEPTH:
+            is_null = event.tag == _NULL_TAG or (_is_bare(event) and event.value in _NULLS)
+            value = None if is_null else sys.intern(event.value)
+        elif depth >= MAX_DEPTH:
             raise too_complex(self._source, f"is nested more than {MAX_DEPTH} deep")
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, depth + 1) for item in self._entries()]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - values_before
+        return value
 
-    def _close(self, event: Any) -> None:
-        closed = self._stack.pop()
-        value = closed.merged | closed.value if closed.merged else closed.value
-        if closed.anchor:
-            self._anchors[closed.anchor] = value, self._values - closed.values_before
-        self._add(value, event)
+    def _entries(self) -> Iterator[Any]:
+        """The first event of each entry in the open list or mapping."""
+        return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
 
-    def _alias(self, event: Any) -> None:
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._entries():
+            key = self._value(event, depth)
+            if not isinstance(key, str):
+                raise self._malformed(event, "a key is not text")
+            if key[:1].isspace() and _is_bare(event):  # YAML takes U+00A0 for a letter.
+                raise odd_spaces(self._source, event.start_mark.line + 1)
+            if key in own:
+                problem = f"the key {key[:40]!r} is repeated (is a --- missing between two objects?)"
+                raise self._malformed(event, problem)
+            value = self._value(next(self._events), depth)
+            if key == _MERGE_KEY:
+                self._merge(value, merged, event)
+            else:
+                own[key] = value
+        return merged | own if merged else own
+
+    def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
             raise self._malformed(event, f"not valid YAML (the alias {event.anchor[:40]!r} has no anchor)")
         value, size = self._anchors[event.anchor]
@@ -114,32 +116,7 @@ class _DocumentBuilder:
         self._aliased_values += size
         if self._aliased_values > MAX_ALIASED_VALUES:
             raise too_complex(self._source, f"has aliases that expand to more than {MAX_ALIASED_VALUES:,} values")
-        self._add(value, event)
-
-    def _awaits_key(self) -> bool:
-        parent = self._stack[-1]
-        return isinstance(parent.value, dict) and parent.key is None
-
-    def _add(self, value: Any, event: Any) -> None:
-        """Put a finished value into the open list or mapping. In a mapping, keys and values take turns."""
-        parent = self._stack[-1]
-        if isinstance(parent.value, list):
-            parent.value.append(value)
-        elif parent.key is None:
-            self._check_key(value, parent.value, event)
-            parent.key = value
-        elif parent.key == _MERGE_KEY:
-            self._merge(value, parent.merged, event)
-            parent.key = None
-        else:
-            parent.value[parent.key] = value
-            parent.key = None
-
-    def _check_key(self, key: Any, mapping: dict[str, Any], event: Any) -> None:
-        if not isinstance(key, str):
-            raise self._malformed(event, "a key is not text")
-        if key in mapping:
-            raise self._malformed(event, f"the key {key[:40]!r} is repeated (is a --- missing between two objects?)")
+        return value
 
     def _merge(self, value: Any, merged: dict[str, Any], event: Any) -> None:
         mappings = value if isinstance(value, list) else [value]
@@ -153,15 +130,12 @@ class _DocumentBuilder:
 
 
 def load_documents(text: str, source: str) -> list[Any]:
-    builder = _DocumentBuilder(source)
     try:
-        for event in yaml.parse(text, _LOADER):
-            builder.take(event)
+        return _Reader(text, source).documents()
     except yaml.MarkedYAMLError as error:
         if key := _KEY_BEFORE_ODD_SPACE.search(text):  # The parser stumbles only on a later line.
-            raise _odd_spaces(source, text.count("\n", 0, key.start()) + 1, "its key is followed by") from None
+            raise odd_spaces(source, text.count("\n", 0, key.start()) + 1, "its key is followed by") from None
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise malformed(source, f"not valid YAML ({error.problem})", line) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise malformed(source, f"not valid YAML ({str(error).splitlines()[0]})") from None
-    return builder.documents
