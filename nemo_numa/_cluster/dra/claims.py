@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import AliasPath, Field
-
 from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, WithUnknownFields
 from nemo_numa._cluster.model.constraints import NodeSelector
-from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, find_object
+from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, at, find_object
 from nemo_numa._cluster.names import ApiKind
 from nemo_numa._files.validation import EMPTY, Many, Misplaced, invalid_object
 from nemo_numa._notices import some_names
@@ -19,7 +17,7 @@ _MOST_IN_A_POD = 64  # Our own limit on a pod's claims, which keeps the search s
 
 
 class Selector(Part):
-    expression: Text = Field(validation_alias=AliasPath("cel", "expression"))
+    expression: Text = at("cel", "expression")
 
 
 class DeviceOption(WithUnknownFields):
@@ -89,7 +87,7 @@ class _AllocatedDevice(Part):
 class Allocation(Part):
     """The devices that a claim has been given."""
 
-    results: Many[_AllocatedDevice] = Field((), validation_alias=AliasPath("devices", "results"))
+    results: Many[_AllocatedDevice] = at("devices", "results", default=())
     node_selector: NodeSelector | None = None
 
     @property
@@ -99,7 +97,7 @@ class Allocation(Part):
 
 
 class _ClaimStatus(Part):
-    allocation: Allocation | None = Field(None, validation_alias=AliasPath("status", "allocation"))
+    allocation: Allocation | None = at("status", "allocation", default=None)
 
 
 class _PodClaim(Named):
@@ -108,8 +106,8 @@ class _PodClaim(Named):
 
 
 class _PodWithClaims(Part):
-    entries: Many[_PodClaim] = Field((), validation_alias=AliasPath("spec", "resourceClaims"))
-    statuses: Many[_PodClaim] = Field((), validation_alias=AliasPath("status", "resourceClaimStatuses"))
+    entries: Many[_PodClaim] = at("spec", "resourceClaims", default=())
+    statuses: Many[_PodClaim] = at("status", "resourceClaimStatuses", default=())
 
 
 @dataclass(frozen=True)

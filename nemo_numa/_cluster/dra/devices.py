@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pydantic import AliasPath, Field
+from pydantic import Field
 
 from nemo_numa._cluster.dra.claims import Selector, allocation_of
 from nemo_numa._cluster.dra.kinds import (
@@ -20,7 +20,7 @@ from nemo_numa._cluster.dra.kinds import (
     WithUnknownFields,
 )
 from nemo_numa._cluster.model.constraints import NodeSelector
-from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text
+from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, at
 from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 Scalar = bool | int | str
@@ -107,9 +107,9 @@ class _Slice(Part):
 
 
 class _Class(Part):
-    selectors: Many[Selector] = Field((), validation_alias=AliasPath("spec", "selectors"))
-    resource: Text = Field("", validation_alias=AliasPath("spec", "extendedResourceName"))
-    created: Text = Field("", validation_alias=AliasPath("metadata", "creationTimestamp"))
+    selectors: Many[Selector] = at("spec", "selectors", default=())
+    resource: Text = at("spec", "extendedResourceName", default="")
+    created: Text = at("metadata", "creationTimestamp", default="")
 
 
 class _RuleSelector(Part):
@@ -123,7 +123,7 @@ class _RuleSelector(Part):
 
 
 class _TaintRule(Part):
-    selector: _RuleSelector | None = Field(None, validation_alias=AliasPath("spec", "deviceSelector"))
+    selector: _RuleSelector | None = at("spec", "deviceSelector", default=None)
 
 
 @dataclass(frozen=True, eq=False)

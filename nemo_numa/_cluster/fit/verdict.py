@@ -28,14 +28,6 @@ class NodeFit:
         return self.verdict.runs and not self.devices_in_doubt
 
 
-def _excluded(workload: Workload, node: ClusterNode) -> str | None:
-    """Why the node's labels or taints rule the pod out, or None."""
-    if node.labels is not None and (mismatch := workload.constraints.mismatch(node.name, node.labels)):
-        return mismatch
-    taint = workload.constraints.untolerated(node.taints, workload.requests)
-    return f"the pod does not tolerate the taint {taint}" if taint else None
-
-
 def _too_small(workload: Workload, node: ClusterNode) -> str | None:
     """Why the whole node could not hold the pod even if it were empty, or None."""
     for name, need in workload.requests.items():
@@ -156,7 +148,7 @@ def _verdict(
 def judge(workload: Workload, node: ClusterNode, scheduler: Scheduler) -> NodeFit:
     rejected = PROFILES[scheduler].rejection(workload, node)
     scheduler_passes = rejected is None
-    if excluded := _excluded(workload, node):
+    if workload.constraints and (excluded := workload.constraints.objection(node.name, node.labels, node.taints)):
         return NodeFit(node.name, scheduler_passes, Verdict.NEVER, excluded, largest_fit=None)
     verdict, reason = _verdict(workload, node, scheduler, rejected)
     if rejected:

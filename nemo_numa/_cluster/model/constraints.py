@@ -1,14 +1,12 @@
 """The rules that keep a pod off a node whatever the pod requests: node selector, node affinity and taints."""
 
-from collections.abc import Container
-from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
-from pydantic import field_validator
+from pydantic import BeforeValidator
 
-from nemo_numa._cluster.model.objects import Part, Text
-from nemo_numa._files.validation import EMPTY, Expected, Many
-
-_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+from nemo_numa._cluster.model.objects import Part, Text, at
+from nemo_numa._cluster.names import VOLCANO_POLICY_ANNOTATION
+from nemo_numa._files.validation import EMPTY, Many
 
 
 class Taint(Part):
@@ -35,15 +33,8 @@ class Toleration(Part):
 
 class Requirement(Part):
     key: Text = ""
-    operator: Text = ""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: Many[Text] = ()
-
-    @field_validator("operator")
-    @classmethod
-    def _is_known(cls, operator: str) -> str:
-        if operator not in _OPERATORS:
-            raise Expected(f"one of {', '.join(_OPERATORS)}")
-        return operator
 
     def holds(self, value: str | None) -> bool:
         """`value` is the node's label, or None if the node lacks the label."""
@@ -83,41 +74,32 @@ class NodeSelector(Part):
         return any(term.matches(name, labels or {}) for term in self.node_selector_terms)
 
 
-class _NodeAffinity(Part):
-    required_during_scheduling_ignored_during_execution: NodeSelector = EMPTY
+class _Affinity(Part):
+    required: NodeSelector = at("nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", default=EMPTY)
 
 
-class Affinity(Part):
-    node_affinity: _NodeAffinity = EMPTY
-
-    @property
-    def required_terms(self) -> tuple[Term, ...]:
-        return self.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms
+_AffinityUnlessEmpty = Annotated[_Affinity | None, BeforeValidator(lambda value: value or None)]
 
 
-@dataclass(frozen=True)
-class Constraints:
-    selector: dict[str, str] = field(default_factory=dict)
-    terms: tuple[Term, ...] = ()  # The terms of the required node affinity, of which one must match.
-    tolerations: tuple[Toleration, ...] | None = None  # None if they aren't known. All taints are then tolerated.
+class Constraints(Part):
+    """The fields of a pod template that choose nodes. These are also the fields that a TrainJob can override."""
 
-    def mismatch(self, name: str, labels: dict[str, str]) -> str | None:
-        """Why the pod's selector or affinity rules this node out, or None."""
-        for key, value in self.selector.items():
+    volcano_policy: Text | None = at("metadata", "annotations", VOLCANO_POLICY_ANNOTATION, default=None)
+    node_selector: dict[str, Text] = at("spec", "nodeSelector", default=EMPTY)
+    affinity: _AffinityUnlessEmpty = at("spec", "affinity", default=None)
+    tolerations: Many[Toleration] = at("spec", "tolerations", default=())
+
+    def objection(self, name: str, labels: dict[str, str] | None, taints: tuple[Taint, ...]) -> str | None:
+        """Why the node's labels or taints rule the pod out, or None. A node without a Node object has no `labels`."""
+        if labels is None:
+            return None
+        for key, value in self.node_selector.items():
             if labels.get(key) != value:
                 return f"the node lacks the label {key}={value}, which the pod selects"
-        if self.terms and not any(term.matches(name, labels) for term in self.terms):
+        required = self.affinity and self.affinity.required
+        if required and required.node_selector_terms and not required.matches(name, labels):
             return "the node does not match the pod's required node affinity"
-        return None
-
-    def untolerated(self, taints: tuple[Taint, ...], requested: Container[str]) -> Taint | None:
-        """The first taint that keeps the pod away, or None. `requested` holds the names of the pod's resources."""
-        if self.tolerations is None:
-            return None
         for taint in taints:
-            # GPU clusters run the admission plugin ExtendedResourceToleration. With that plugin, a pod that requests
-            # nvidia.com/gpu tolerates the taint nvidia.com/gpu:NoSchedule.
-            added = taint.key in requested and taint.effect == "NoSchedule"
-            if not added and not any(toleration.tolerates(taint) for toleration in self.tolerations):
-                return taint
+            if not any(toleration.tolerates(taint) for toleration in self.tolerations):
+                return f"the pod does not tolerate the taint {taint}"
         return None

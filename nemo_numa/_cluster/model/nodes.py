@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS, GpuVendor, gpu_resource
 from nemo_numa._cluster.model.constraints import Taint
-from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, as_object
+from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, as_object, at
 from nemo_numa._cluster.model.quantity import ONE, Amounts
 from nemo_numa._cluster.model.topology import ZoneTopology, read_node_resource_topology, read_numatopology
 from nemo_numa._cluster.names import (
@@ -76,39 +76,27 @@ class Inventory:
     warnings: list[str] = field(default_factory=list)
 
 
-class _NodeMetadata(Part):
-    labels: dict[str, Text] = EMPTY
-
-
-class _NodeSpec(Part):
-    unschedulable: Flag = False
-    taints: Many[Taint] = ()
-
-
 class _NodeCondition(Part):
     status: Flag = False
     type: Text = ""
 
 
-class _NodeInfo(Part):
-    kernel_version: Text = ""
-    kubelet_version: Text = ""
-
-
 class _NodeStatus(Part):
-    node_info: _NodeInfo = EMPTY
+    kernel: Text = at("nodeInfo", "kernelVersion", default="")
+    kubelet_version: Text = at("nodeInfo", "kubeletVersion", default="")
     allocatable: dict[str, Quantity] = Field(EMPTY, validation_alias=AliasChoices("allocatable", "capacity"))
     conditions: Many[_NodeCondition] = ()
 
 
 class _NodeObject(Part):
-    metadata: _NodeMetadata = EMPTY
-    spec: _NodeSpec = EMPTY
+    labels: dict[str, Text] = at("metadata", "labels", default=EMPTY)
+    unschedulable: Flag = at("spec", "unschedulable", default=False)
+    taints: Many[Taint] = at("spec", "taints", default=())
     status: _NodeStatus = EMPTY
 
 
 def _out_of_service(node: _NodeObject) -> str | None:
-    if node.spec.unschedulable:
+    if node.unschedulable:
         return "cordoned"
     for condition in node.status.conditions:
         if condition.type == "Ready" and not condition.status:
@@ -122,16 +110,16 @@ def _keeps_pods_away(taint: Taint) -> bool:
 
 def _read_node(found: Manifest, topology: ZoneTopology | None) -> ClusterNode:
     node = found.read(_NodeObject)
-    taints = tuple(filter(_keeps_pods_away, node.spec.taints))
+    taints = tuple(filter(_keeps_pods_away, node.taints))
     return ClusterNode(
         found.name,
         node.status.allocatable,
         topology,
-        node.metadata.labels,
+        node.labels,
         taints,
         _out_of_service(node),
-        kernel=node.status.node_info.kernel_version,
-        kubelet_version=node.status.node_info.kubelet_version,
+        kernel=node.status.kernel,
+        kubelet_version=node.status.kubelet_version,
     )
 
 

@@ -5,9 +5,10 @@ A `Manifest` holds the raw object. Each reader declares the few fields that it n
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
-from pydantic import ConfigDict, PlainValidator
+from pydantic import AliasPath, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from nemo_numa._cluster.model.quantity import parse_quantity
@@ -49,11 +50,42 @@ Number = Annotated[int, PlainValidator(_number)]
 Quantity = Annotated[int, PlainValidator(_quantity)]  # In thousandths, so that 500m is 500 and 4 is 4000.
 
 
+def at(*keys: str, default: Any = ...) -> Any:
+    """Declare a field of a `Part` that lies some mappings deeper, such as `at("spec", "taints", default=())`."""
+    return Field(default, validation_alias=AliasPath(*keys))
+
+
 class Part(Schema):
     """A mapping in a Kubernetes object. `node_selector` reads the key `nodeSelector`."""
 
     model_config = ConfigDict(alias_generator=to_camel)
     null_is_empty = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_paths(cls, value: object) -> object:
+        for path in _paths(cls):
+            value = _checked_along(path, value)
+        return value
+
+
+@cache
+def _paths(schema: type[Part]) -> list[list[Any]]:
+    aliases = [field.validation_alias for field in schema.model_fields.values()]
+    return [alias.path for alias in aliases if isinstance(alias, AliasPath)]
+
+
+def _checked_along(path: list[str], value: object, depth: int = 0) -> object:
+    """Refuse a level that is no mapping, and drop a null. pydantic would pass over the first, and refuse the second."""
+    if value is None or depth == len(path):
+        return value
+    if not isinstance(value, dict):
+        place = tuple(path[:depth])
+        raise ValidationError.from_exception_data("", [{"type": "dict_type", "loc": place, "input": value}])
+    fields = dict(value)
+    if (inner := fields.pop(path[depth], None)) is not None:
+        fields[path[depth]] = _checked_along(path, inner, depth + 1)
+    return fields
 
 
 @dataclass(frozen=True)
@@ -74,27 +106,23 @@ class Named(Part):
     name: Text = ""
 
 
-class _Metadata(Named):
-    namespace: Text = ""
-
-
 class WithSpec(Part):
     spec: dict[str, Any] = EMPTY
 
 
 class _KindAndName(Part):
     kind: Text = ""
-    metadata: _Metadata = EMPTY
+    name: Text = at("metadata", "name", default="")
+    namespace: Text = at("metadata", "namespace", default="")
 
 
 def as_object(value: Any, source: str, kind: str = "") -> Manifest:
     """Wrap a top-level object. `kind` is the default for the items of a List, which often leave their kind out."""
     identity = validate(_KindAndName, value, source)
     kind = identity.kind or kind
-    name = identity.metadata.name
-    label = f"{kind[:40]} {name[:253]}".strip()
+    label = f"{kind[:40]} {identity.name[:253]}".strip()
     place = f"{label} in {source}" if label else source
-    return Manifest(value, place, kind, name, identity.metadata.namespace)
+    return Manifest(value, place, kind, identity.name, identity.namespace)
 
 
 def find_object(objects: list[Manifest], kind: str, name: str, namespace: str) -> Manifest | None:

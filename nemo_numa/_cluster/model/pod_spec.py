@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from pydantic import Field
-
-from nemo_numa._cluster.model.constraints import Affinity, Toleration
-from nemo_numa._cluster.model.objects import Part, Quantity, Text
-from nemo_numa._cluster.names import VOLCANO_POLICY_ANNOTATION
+from nemo_numa._cluster.model.constraints import Constraints
+from nemo_numa._cluster.model.objects import Part, Quantity, Text, at
 from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 _REQUEST_KEYS = ("limits", "requests")
 
 
-def refuse_stray_requests(fields: dict[str, Any], proper_keys: tuple[str, ...], remedy: str) -> None:
-    """Refuse requests under a misspelt or misindented key.
+def refuse_stray_requests(fields: dict[str, Any], proper_path: tuple[str, ...], remedy: str) -> None:
+    """Refuse requests under a misspelt or misindented key, at any level of the path where they belong.
 
     Such requests would be ignored. The pod would then ask for nothing, and `fit` would say that it fits anywhere.
     """
-    for key, value in fields.items():
-        if key in proper_keys or not value:
-            continue
-        if key in (*_REQUEST_KEYS, "resource", "resources", "resourcesPerNode") or _holds_requests(value):
-            raise Misplaced(key, "is not a field that Kubernetes reads requests from", remedy)
+    for depth, proper_key in enumerate(proper_path):
+        for key, value in fields.items():
+            if key == proper_key or not value:
+                continue
+            if key in (*_REQUEST_KEYS, "resource", "resources", "resourcesPerNode") or _holds_requests(value):
+                path = ".".join([*proper_path[:depth], key])
+                raise Misplaced(path, "is not a field that Kubernetes reads requests from", remedy)
+        fields = fields.get(proper_key, EMPTY)
 
 
 def _holds_requests(value: object) -> bool:
@@ -59,37 +59,10 @@ class ContainerSpec(Part):
         return fields
 
 
-class SchedulingFields(Part):
-    """The part of a pod's spec that a TrainJob can override."""
-
-    node_selector: dict[str, Text] = EMPTY
-    affinity: Affinity | None = None
-    tolerations: Many[Toleration] = ()
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if not fields.get("affinity"):  # An empty affinity overrides nothing.
-            fields.pop("affinity", None)
-        return fields
-
-
-class PodSpec(SchedulingFields):
-    containers: Many[ContainerSpec] | None = None
-    init_containers: Many[ContainerSpec] = ()
-    overhead: dict[str, Quantity] = EMPTY
-    scheduler_name: Text = ""
-    resources: Any = None
-    resource_claims: Any = None
-
-
-class _Annotations(Part):
-    volcano_policy: Text | None = Field(None, validation_alias=VOLCANO_POLICY_ANNOTATION)
-
-
-class PodMetadata(Part):
-    annotations: _Annotations = EMPTY
-
-
-class PodTemplate(Part):
-    metadata: PodMetadata = EMPTY
-    spec: PodSpec = EMPTY
+class PodTemplate(Constraints):
+    containers: Many[ContainerSpec] | None = at("spec", "containers", default=None)
+    init_containers: Many[ContainerSpec] = at("spec", "initContainers", default=())
+    overhead: dict[str, Quantity] = at("spec", "overhead", default=EMPTY)
+    scheduler_name: Text = at("spec", "schedulerName", default="")
+    resources: Any = at("spec", "resources", default=None)
+    resource_claims: Any = at("spec", "resourceClaims", default=None)

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from nemo_numa._cluster.gpus import NVIDIA
-from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Quantity, Text, as_text
+from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Quantity, Text, as_text, at
 from nemo_numa._cluster.model.quantity import ONE, Amounts, is_memory, total, whole
 from nemo_numa._cluster.names import Policy
 from nemo_numa._files.validation import EMPTY, Expected, Many, invalid_object
@@ -35,6 +35,7 @@ _POLICIES = {policy.value: policy for policy in Policy}
 _NO_POLICY = "the topology object states no known kubelet policy, so the scheduler assumes the policy none"
 _LEAST_GPU_MEMORY = 64 * 2**30 * ONE  # The smallest superchip's GPU has 96 GB.
 _GPU_MEMORY = "the memory of large zones without CPUs is left out, since on a Grace superchip it is the GPUs' own"
+_QuantityOrEmpty = Annotated[Quantity, BeforeValidator(lambda value: value or 0)]
 _MISNAMED_GPUS = (
     f"the Numatopology has gpuDetail but no {NVIDIA.resource} in numares (resource-exporter#12 calls it gpu), "
     "and Volcano ignores such GPUs"
@@ -220,40 +221,20 @@ class _FreeIds(Part):
     free: Annotated[Any, PlainValidator(_id_list)] = Field("", alias="allocatable")
 
 
-class _Pools(Part):
-    cpu: _FreeIds = EMPTY
-    gpu: _FreeIds | None = Field(None, validation_alias=NVIDIA.resource)
-
-
-class _Reserved(Part):
-    cpu: Quantity = 0
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"cpu": fields.get("cpu") or 0}
-
-
-class _KubeletPolicies(Part):
-    topology: Text = Field("", alias="TopologyManagerPolicy")
-    cpu: Text = Field("", alias="CPUManagerPolicy")
-
-
-class _NumatopologySpec(Part):
-    cpu_detail: dict[Number, _Cpu] = EMPTY
-    gpu_detail: dict[Number, _NumaDevice] = EMPTY
-    numares: _Pools = EMPTY
-    res_reserved: _Reserved = EMPTY
-    policies: _KubeletPolicies = EMPTY
-
-
 class _Numatopology(Part):
-    spec: _NumatopologySpec = EMPTY
+    cpus: dict[Number, _Cpu] = at("spec", "cpuDetail", default=EMPTY)
+    gpus: dict[Number, _NumaDevice] = at("spec", "gpuDetail", default=EMPTY)
+    cpu_pool: _FreeIds = at("spec", "numares", "cpu", default=EMPTY)
+    gpu_pool: _FreeIds | None = at("spec", "numares", NVIDIA.resource, default=None)
+    reserved_cpus: _QuantityOrEmpty = at("spec", "resReserved", "cpu", default=0)
+    topology_policy: Text = at("spec", "policies", "TopologyManagerPolicy", default="")
+    cpu_policy: Text = at("spec", "policies", "CPUManagerPolicy", default="")
 
 
-def _reserved_cpus(spec: _NumatopologySpec) -> set[int]:
+def _reserved_cpus(published: _Numatopology) -> set[int]:
     """The object gives only the number of reserved CPUs. Volcano assumes whole cores, from the first socket on."""
-    in_order = sorted((cpu.socket, cpu.core, number) for number, cpu in spec.cpu_detail.items())
-    return {number for _, _, number in in_order[: whole(spec.res_reserved.cpu)]}
+    in_order = sorted((cpu.socket, cpu.core, number) for number, cpu in published.cpus.items())
+    return {number for _, _, number in in_order[: whole(published.reserved_cpus)]}
 
 
 def _count_device(zones: dict[int, Zone], zone_id: int, resource: str, *, reserved: bool, free: bool) -> None:
@@ -269,22 +250,22 @@ def _count_device(zones: dict[int, Zone], zone_id: int, resource: str, *, reserv
 
 def read_numatopology(found: Manifest) -> ZoneTopology:
     """A Numatopology lists each CPU and GPU, so the zones' amounts are counted from those lists."""
-    spec = found.read(_Numatopology).spec
-    reserved = _reserved_cpus(spec)
+    published = found.read(_Numatopology)
+    reserved = _reserved_cpus(published)
     zones: dict[int, Zone] = {}
-    for number, cpu in spec.cpu_detail.items():
-        _count_device(zones, cpu.numa, "cpu", reserved=number in reserved, free=number in spec.numares.cpu.free)
+    for number, cpu in published.cpus.items():
+        _count_device(zones, cpu.numa, "cpu", reserved=number in reserved, free=number in published.cpu_pool.free)
     why_no_gpus = ""
-    if spec.numares.gpu is not None:
-        for number, gpu in spec.gpu_detail.items():
-            _count_device(zones, gpu.numa, NVIDIA.resource, reserved=False, free=number in spec.numares.gpu.free)
-    elif spec.gpu_detail:
+    if published.gpu_pool is not None:
+        for number, gpu in published.gpus.items():
+            _count_device(zones, gpu.numa, NVIDIA.resource, reserved=False, free=number in published.gpu_pool.free)
+    elif published.gpus:
         why_no_gpus = _MISNAMED_GPUS
     if max(zones, default=0) >= MAX_ZONES:
         raise invalid_object(found.place, f"spec.cpuDetail or spec.gpuDetail names a NUMA node above {MAX_ZONES - 1}")
-    policy = _POLICIES.get(spec.policies.topology)
+    policy = _POLICIES.get(published.topology_policy)
     oddities = [] if policy else [_NO_POLICY]
     if why_no_gpus:
         oddities.append(why_no_gpus)
-    static_cpus = spec.policies.cpu == "static"
+    static_cpus = published.cpu_policy == "static"
     return ZoneTopology(policy or Policy.NONE, "container", _by_id(zones), static_cpus, tuple(oddities), why_no_gpus)

@@ -6,103 +6,30 @@ The runtime holds a pod template. The job adds its requests and its pod override
 from dataclasses import replace
 from typing import Any
 
-from pydantic import AliasPath, Field
 from pydantic.alias_generators import to_snake
 
-from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Text, WithSpec
-from nemo_numa._cluster.model.pod_spec import (
-    ContainerSpec,
-    PodMetadata,
-    PodSpec,
-    PodTemplate,
-    Resources,
-    SchedulingFields,
-    refuse_stray_requests,
-)
+from nemo_numa._cluster.model.constraints import Constraints, Toleration
+from nemo_numa._cluster.model.objects import Manifest, Named, Number, Part, Text, at
+from nemo_numa._cluster.model.pod_spec import ContainerSpec, PodTemplate, Resources, refuse_stray_requests
 from nemo_numa._cluster.model.workload import Workload, workload_of
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, ApiKind
 from nemo_numa._files.validation import EMPTY, Many
 
 _OVERRIDE_FORMS = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")  # Trainer 2.0, 2.1 and 2.2.
-_WHERE_REQUESTS_GO = "put requests and limits under spec.trainer.resourcesPerNode"
+_RESOURCES = ("spec", "trainer", "resourcesPerNode")
 
 
 class _ReplicatedJob(Named):
-    template: WithSpec = EMPTY  # A batch Job.
-
-
-class _JobSetSpec(Part):
-    replicated_jobs: Many[_ReplicatedJob] = ()
-
-
-class _JobSet(Part):
-    spec: _JobSetSpec = EMPTY
-
-
-class _RuntimeSpec(Part):
-    template: _JobSet = EMPTY
-
-    @property
-    def trainer_pod(self) -> Any:
-        for job in self.template.spec.replicated_jobs:
-            if job.name == TRAINER_JOB:
-                return job.template.spec.get("template")
-        return None
+    pod: Any = at("template", "spec", "template", default=None)
 
 
 class _Runtime(Part):
-    spec: _RuntimeSpec = EMPTY
+    jobs: Many[_ReplicatedJob] = at("spec", "template", "spec", "replicatedJobs", default=())
 
 
 class _OverrideEntry(Part):
     target_jobs: Many[Named] = ()
-    training_runtime_spec: _RuntimeSpec = EMPTY
-
-
-class _Overrides(Part):
-    pod_spec_overrides: Many[_OverrideEntry] = ()
-    pod_template_overrides: Many[_OverrideEntry] = ()
-    runtime_patches: Many[_OverrideEntry] = ()
-
-
-class _RuntimeReference(Named):
-    kind: Text = ""
-
-
-class _Wiring(Part):
-    """A TrainJob's runtime and overrides. `preflight` reads only these, and leaves the rest to the API server."""
-
-    namespace: Text = Field("", validation_alias=AliasPath("metadata", "namespace"))
-    runtime: _RuntimeReference = Field(EMPTY, validation_alias=AliasPath("spec", "runtimeRef"))
-    spec: _Overrides = EMPTY
-
-
-class _Trainer(Part):
-    num_nodes: Number = 1
-    resources_per_node: Resources = EMPTY
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        refuse_stray_requests(fields, ("resourcesPerNode",), _WHERE_REQUESTS_GO)
-        return fields
-
-
-class _JobSpec(Part):
-    trainer: _Trainer = EMPTY
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        refuse_stray_requests(fields, ("trainer",), _WHERE_REQUESTS_GO)
-        return fields
-
-
-class _TrainJob(Part):
-    spec: _JobSpec = EMPTY
-
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        refuse_stray_requests(fields, ("spec",), _WHERE_REQUESTS_GO)
-        return fields
+    patched_jobs: Many[_ReplicatedJob] = at("trainingRuntimeSpec", "template", "spec", "replicatedJobs", default=())
 
 
 class _Claims(Part):
@@ -114,33 +41,45 @@ class _ContainerClaims(Named):
 
 
 class _PodClaims(Part):
-    containers: Many[_ContainerClaims] = Field((), validation_alias=AliasPath("spec", "containers"))
+    containers: Many[_ContainerClaims] = at("spec", "containers", default=())
 
 
-class _JobClaims(Part):
-    resources: _Claims | None = Field(None, validation_alias=AliasPath("spec", "trainer", "resourcesPerNode"))
+class _Wiring(Part):
+    """A TrainJob's runtime, overrides and claims. `preflight` reads only these, and the API server checks the rest."""
+
+    runtime_name: Text = at("spec", "runtimeRef", "name", default="")
+    runtime_kind: Text = at("spec", "runtimeRef", "kind", default="")
+    pod_spec_overrides: Many[_OverrideEntry] = at("spec", "podSpecOverrides", default=())
+    pod_template_overrides: Many[_OverrideEntry] = at("spec", "podTemplateOverrides", default=())
+    runtime_patches: Many[_OverrideEntry] = at("spec", "runtimePatches", default=())
+    resources: _Claims | None = at(*_RESOURCES, default=None)
 
 
-class _Override(Part):
-    metadata: PodMetadata = EMPTY
-    spec: SchedulingFields = EMPTY
+class _TrainJob(Part):
+    num_nodes: Number = at("spec", "trainer", "numNodes", default=1)
+    resources: Resources = at(*_RESOURCES, default=EMPTY)
+
+    @classmethod
+    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        refuse_stray_requests(fields, _RESOURCES, "put requests and limits under spec.trainer.resourcesPerNode")
+        return fields
 
 
 def runtime_reference(job: Manifest) -> tuple[ApiKind, str, str]:
     """The type, name and namespace of the job's runtime."""
     wiring = job.read(_Wiring)
-    if wiring.runtime.kind == NAMESPACED_RUNTIME.name:
-        return NAMESPACED_RUNTIME, wiring.runtime.name, wiring.namespace or "default"
-    return CLUSTER_RUNTIME, wiring.runtime.name, ""
+    if wiring.runtime_kind == NAMESPACED_RUNTIME.name:
+        return NAMESPACED_RUNTIME, wiring.runtime_name, job.namespace or "default"
+    return CLUSTER_RUNTIME, wiring.runtime_name, ""
+
+
+def _ranks_pod(jobs: tuple[_ReplicatedJob, ...]) -> Any:
+    return next((job.pod for job in jobs if job.name == TRAINER_JOB), None)
 
 
 def trainer_pod(runtime: Manifest) -> Manifest:
     """The runtime's template for the ranks' pod."""
-    return Manifest(runtime.read(_Runtime).spec.trainer_pod, f"the trainer's pod of {runtime.place}")
-
-
-def _trainer_template(runtime: Manifest) -> PodTemplate:
-    return trainer_pod(runtime).read(PodTemplate)
+    return Manifest(_ranks_pod(runtime.read(_Runtime).jobs), f"the trainer's pod of {runtime.place}")
 
 
 def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
@@ -148,7 +87,7 @@ def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
 
     If the job has resourcesPerNode, Trainer rebuilds the container's resources, and copies only requests and limits.
     """
-    asked = job.read(_JobClaims).resources
+    asked = job.read(_Wiring).resources
     if asked is None:
         return []
     claims = list(asked.claims)
@@ -160,25 +99,25 @@ def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
 
 def runtime_scheduler(runtime: Manifest) -> str:
     """The schedulerName of the ranks' pod."""
-    return _trainer_template(runtime).spec.scheduler_name
+    return trainer_pod(runtime).read(PodTemplate).scheduler_name
 
 
 def pod_overrides(job: Manifest, form: str) -> list[Manifest]:
     """The pod templates that the job lays over the ranks' pod, through one of Trainer's three fields for that."""
     templates = []
-    for index, entry in enumerate(getattr(job.read(_Wiring).spec, to_snake(form))):
+    for index, entry in enumerate(getattr(job.read(_Wiring), to_snake(form))):
         place = f"spec.{form}[{index}] of {job.place}"
         if form == "runtimePatches":
-            templates.append(Manifest(entry.training_runtime_spec.trainer_pod, place))
+            templates.append(Manifest(_ranks_pod(entry.patched_jobs), place))
         elif any(target.name == TRAINER_JOB for target in entry.target_jobs):
             raw = job.value["spec"][form][index]
             templates.append(Manifest({"spec": raw} if form == "podSpecOverrides" else raw, place))
     return templates
 
 
-def _with_resources(spec: PodSpec, asked: Resources) -> PodSpec:
+def _with_resources(pod: PodTemplate, asked: Resources) -> PodTemplate:
     """The runtime's pod, with the job's requests and limits laid over those of the trainer's container."""
-    others = list(spec.containers or ())
+    others = list(pod.containers or ())
     base = Resources()
     for container in others:
         if container.name == TRAINER_JOB:
@@ -187,32 +126,26 @@ def _with_resources(spec: PodSpec, asked: Resources) -> PodSpec:
             break
     merged = base.model_copy(update={"requests": base.requests | asked.requests, "limits": base.limits | asked.limits})
     trainer = ContainerSpec(name=TRAINER_JOB).model_copy(update={"resources": merged})
-    return spec.model_copy(update={"containers": (trainer, *others)})
+    return pod.model_copy(update={"containers": (trainer, *others)})
 
 
-def _with_override(spec: PodSpec, override: SchedulingFields) -> PodSpec:
-    """Node selectors add up. An affinity or a list of tolerations replaces the earlier one."""
-    changes: dict[str, object] = {"node_selector": spec.node_selector | override.node_selector}
-    if override.affinity:
-        changes["affinity"] = override.affinity
-    if override.tolerations:
-        changes["tolerations"] = override.tolerations
-    return spec.model_copy(update=changes)
+def _with_override(pod: PodTemplate, override: Constraints) -> PodTemplate:
+    """Node selectors add up. Any other field that the override sets replaces the earlier one."""
+    changes = {name: value for name, value in override if value not in (None, ())}
+    return pod.model_copy(update=changes | {"node_selector": pod.node_selector | override.node_selector})
 
 
 def read_trainjob(job: Manifest, runtime: Manifest | None) -> Workload:
     """One of the job's pods. `runtime` is None if the runtime was not found."""
-    trainer = job.read(_TrainJob).spec.trainer
-    template = _trainer_template(runtime) if runtime else PodTemplate()
-    spec = _with_resources(template.spec, trainer.resources_per_node)
-    volcano_policy = template.metadata.annotations.volcano_policy
+    trainer = job.read(_TrainJob)
+    pod = trainer_pod(runtime).read(PodTemplate) if runtime else PodTemplate()
+    pod = _with_resources(pod, trainer.resources)
     for form in _OVERRIDE_FORMS:
-        for entry in pod_overrides(job, form):
-            override = entry.read(_Override)
-            spec = _with_override(spec, override.spec)
-            if override.metadata.annotations.volcano_policy is not None:
-                volcano_policy = override.metadata.annotations.volcano_policy
-    workload = workload_of(spec, volcano_policy, f"the pod of {job.place}")
+        for override in pod_overrides(job, form):
+            pod = _with_override(pod, override.read(Constraints))
+    if not runtime:  # Its tolerations aren't known, so the pod is taken to tolerate every taint.
+        pod = pod.model_copy(update={"tolerations": (Toleration(operator="Exists"),)})
+    workload = workload_of(pod, f"the pod of {job.place}")
 
     warnings = list(workload.warnings)
     if trainer.num_nodes > 1:
@@ -222,6 +155,5 @@ def read_trainjob(job: Manifest, runtime: Manifest | None) -> Workload:
     if not runtime:
         _, name, _ = runtime_reference(job)
         warnings.append(f"the runtime {name!r} was not found, so its containers and tolerations are not known")
-        constraints = replace(workload.constraints, tolerations=None)
-        workload = replace(workload, scheduler_name=None, constraints=constraints)
+        workload = replace(workload, scheduler_name=None)
     return replace(workload, warnings=tuple(warnings))

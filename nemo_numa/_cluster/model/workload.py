@@ -9,7 +9,7 @@ from functools import cached_property
 
 from nemo_numa._cluster.model.constraints import Constraints, Toleration
 from nemo_numa._cluster.model.objects import Manifest
-from nemo_numa._cluster.model.pod_spec import ContainerSpec, PodSpec, PodTemplate
+from nemo_numa._cluster.model.pod_spec import ContainerSpec, PodTemplate
 from nemo_numa._cluster.model.quantity import ONE, Amounts, is_extended, peak, total
 from nemo_numa._files.validation import invalid_object
 
@@ -44,7 +44,7 @@ class Workload:
     overhead: Amounts = field(default_factory=dict)
     scheduler_name: str | None = None  # None where the input can't say.
     volcano_policy: str = ""
-    constraints: Constraints = field(default_factory=Constraints)
+    constraints: Constraints | None = None  # None for a pod that may go to any node.
     warnings: tuple[str, ...] = ()
 
     @cached_property
@@ -74,11 +74,7 @@ class Workload:
         for container in self.containers:
             requests = {name: amount for name, amount in container.requests.items() if name not in resources}
             containers.append(replace(container, requests=requests))
-        constraints = self.constraints
-        if constraints.tolerations is not None:  # The pod still tolerates the taints that are named after them.
-            added = (Toleration(key=name, operator="Exists", effect="NoSchedule") for name in resources)
-            constraints = replace(constraints, tolerations=(*constraints.tolerations, *added))
-        return replace(self, containers=tuple(containers), constraints=constraints)
+        return replace(self, containers=tuple(containers))
 
 
 def running_peak(containers: list[tuple[ContainerRole, Amounts]]) -> Amounts:
@@ -113,33 +109,35 @@ def _container(spec: ContainerSpec, role: ContainerRole, place: str) -> Containe
     return Container(spec.name, role, requests, limits)
 
 
-def workload_of(spec: PodSpec, volcano_policy: str | None, place: str) -> Workload:
+def workload_of(pod: PodTemplate, place: str) -> Workload:
     """`place` says where the pod is, for error messages."""
-    if spec.containers is None:
+    if pod.containers is None:
         raise invalid_object(place, "spec.containers is missing, but must be a list")
-    containers = [_container(container, ContainerRole.INIT, place) for container in spec.init_containers]
-    containers += [_container(container, ContainerRole.APP, place) for container in spec.containers]
+    containers = [_container(container, ContainerRole.INIT, place) for container in pod.init_containers]
+    containers += [_container(container, ContainerRole.APP, place) for container in pod.containers]
 
     warnings = []
-    if spec.resource_claims:
+    if pod.resource_claims:
         warnings.append(CLAIMS_LEFT_OUT)
-    if spec.resources:
+    if pod.resources:
         warnings.append("pod-level resources (spec.resources) are left out of the verdicts")
     if not any(container.requests for container in containers):
         warnings.append(REQUESTS_NOTHING)
 
-    terms = spec.affinity.required_terms if spec.affinity else ()
+    # GPU clusters run the admission plugin ExtendedResourceToleration. With that plugin, a pod that requests
+    # nvidia.com/gpu tolerates the taint nvidia.com/gpu:NoSchedule.
+    requests = total(pod.overhead, *(container.requests for container in containers))
+    added = [Toleration(key=name, operator="Exists", effect="NoSchedule") for name in requests if requests[name]]
     return Workload(
         tuple(containers),
-        overhead=spec.overhead,
-        scheduler_name=spec.scheduler_name or "default-scheduler",
-        volcano_policy=volcano_policy or "",
-        constraints=Constraints(spec.node_selector, terms, spec.tolerations),
+        overhead=pod.overhead,
+        scheduler_name=pod.scheduler_name or "default-scheduler",
+        volcano_policy=pod.volcano_policy or "",
+        constraints=pod.model_copy(update={"tolerations": (*pod.tolerations, *added)}),
         warnings=tuple(warnings),
     )
 
 
 def read_pod(pod: Manifest) -> Workload:
     """Read a Pod or a pod template."""
-    template = pod.read(PodTemplate)
-    return workload_of(template.spec, template.metadata.annotations.volcano_policy, pod.place)
+    return workload_of(pod.read(PodTemplate), pod.place)
