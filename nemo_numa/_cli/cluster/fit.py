@@ -12,7 +12,6 @@ from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.connection import ClusterTarget
 from nemo_numa._cluster.fit.question import Question, answer
 from nemo_numa._cluster.fit.report import FitReport
-from nemo_numa._cluster.fit.with_claims import ClaimReport
 from nemo_numa._cluster.model.quantity import format_amounts
 from nemo_numa._rank.errors import EXIT_FINDING, counted
 
@@ -28,14 +27,13 @@ def _show(report: FitReport, every_node: bool) -> None:
         verdict = styled(node.verdict.value, _STYLES.get(node.verdict, "red"))
         largest_fit = node.largest_fit and format_amounts(node.largest_fit)
         rows.append((node.name, verdict, node.score, largest_fit, node.reason))
-    if isinstance(report, ClaimReport) and report.claims:
-        title = f"Devices for {', '.join(one.name for one in report.claims)}"
+    if report.claims:
+        title = f"Devices for {', '.join(report.claims)}"
         print_table(("Node", "Verdict", "Reason"), [(name, verdict, why) for name, verdict, *_, why in rows], title)
     else:
         requests = format_amounts(report.workload.requests) or "nothing"
-        title = f"A {report.workload.qos} pod that requests {requests}, under {report.scheduler.value}"
-        if isinstance(report, ClaimReport) and not report.has_zones:
-            title = f"A {report.workload.qos} pod that requests {requests}, with devices from DRA"
+        setting = f"under {report.scheduler.value}" if report.scheduler else "with devices from DRA"
+        title = f"A {report.workload.qos} pod that requests {requests}, {setting}"
         print_table(("Node", "Verdict", "Score", "Largest fit now", "Reason"), rows, title)
     if len(shown) < len(nodes):
         say(f"... and {counted(len(nodes) - len(shown), 'more node')}, which --all shows")
@@ -80,8 +78,8 @@ def fit(
       nemo-numa cluster fit pod.yaml --from nodes.json
       nemo-numa cluster fit claim.yaml
     """
-    question = Question(pod, gpus, cpu, memory, scheduler, strategy, claim_name)
-    report = answer(question, saved or target)
+    question = Question(pod, gpus, cpu, memory, scheduler, strategy, claim_name, saved or target)
+    report = answer(question)
     if as_json:
         print_json(report.to_json())
     else:

@@ -159,15 +159,6 @@ def read_claim(found: Manifest, name: str) -> Claim:
     return Claim(name, devices.requests, devices.constraints, doubt, allocation_of(found))
 
 
-def claim_for_counts(name: str, wanted: dict[str, tuple[str, int]]) -> Claim:
-    """A claim with no selectors or constraints. `wanted` has the DeviceClass and the count for each request's name."""
-    requests = []
-    for request_name, (class_name, count) in wanted.items():
-        fields = {"name": request_name, "exactly": {"deviceClassName": class_name, "count": count}}
-        requests.append(Manifest(fields, f"the pod's request for {request_name}").read(DeviceRequest))
-    return Claim(name, tuple(requests))
-
-
 def chosen_claim(objects: list[Manifest], name: str | None, source: str) -> Claim | None:
     """The file's only claim or template, or the one with this name. None if the file has none and no name is given."""
     claims = [found for found in objects if found.kind in (CLAIM.name, TEMPLATE.name)]

@@ -29,14 +29,15 @@ class SavedObjects:
     def find(self, kind: ApiKind, name: str, namespace: str) -> Manifest | None:
         return find_object(self._objects, kind.name, name, namespace)
 
-    def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
         kinds = {found.kind for found in self._objects}
         scheduler = next((one for one in schedulers if one.topology_kind.name in kinds), schedulers[0])
-        inventory = read_inventory([found for found in self._objects if found.kind not in dra.KIND_NAMES], scheduler)
-        if required and not inventory.nodes:
-            remedy = f"save them with kubectl get nodes,{scheduler.topology_kind.plural} -o json"
+        return read_inventory([found for found in self._objects if found.kind not in dra.KIND_NAMES], scheduler)
+
+    def require(self, inventory: Inventory) -> None:
+        if not inventory.nodes:
+            remedy = f"save them with kubectl get nodes,{inventory.scheduler.topology_kind.plural} -o json"
             raise InputError("no-nodes", f"{self._name} holds no nodes", remedy)
-        return inventory
 
     def classes(self) -> DeviceCatalog:
         return read_catalog([found for found in self._objects if found.kind == dra.DEVICE_CLASS.name])
@@ -73,28 +74,21 @@ class LiveCluster:
                 raise
             return None
 
-    def inventory(self, schedulers: list[Scheduler], *, required: bool = True) -> Inventory:
-        """The nodes, as the first of these schedulers that has topology objects sees them.
-
-        With `required=False`, missing topology objects are no error.
-        """
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
+        """The nodes, as the first of these schedulers that has topology objects sees them."""
         nodes = self._list(NODE)
         if not nodes:
             raise InputError("no-nodes", f"context {self._cluster.context} has no nodes", "choose another --context")
-        served = []
-        for scheduler in schedulers:
-            if not (required or self._cluster.serves(scheduler.topology_kind)):
-                continue
-            try:
-                topologies = self._list(scheduler.topology_kind)
-            except MissingApi:
-                continue
-            if topologies:
+        served = [one for one in schedulers if self._cluster.serves(one.topology_kind)]
+        for scheduler in served:
+            if topologies := self._list(scheduler.topology_kind):
                 return read_inventory(nodes + topologies, scheduler)
-            served.append(scheduler)
-        if required and not served:
-            raise MissingApi.of(schedulers[0].topology_kind, self._cluster.context)
         return read_inventory(nodes, (served or schedulers)[0])
+
+    def require(self, inventory: Inventory) -> None:
+        """Refuse an inventory that is of no use without devices from DRA."""
+        if not self._cluster.serves(inventory.scheduler.topology_kind):
+            raise MissingApi.of(inventory.scheduler.topology_kind, self._cluster.context)
 
     def classes(self) -> DeviceCatalog:
         """Only DRA's device classes, which are few. The result is empty where none can be seen."""

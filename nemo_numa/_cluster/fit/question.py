@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.connection import ClusterTarget
@@ -92,7 +93,12 @@ class Question:
     memory: str | None
     scheduler: Scheduler | None
     strategy: Strategy
-    claim: str | None = None  # The name of a claim or template in the file.
+    claim: str | None  # The name of a claim or template in the file.
+    where: Sequence[str] | ClusterTarget  # The paths of saved files, or a cluster to connect to.
+
+    @cached_property
+    def source(self) -> ObjectSource:
+        return open_source(self.where)
 
     def schedulers(self, workload: Workload) -> list[Scheduler]:
         """The scheduler that the flag or the pod names. If neither names one of ours, all are candidates."""
@@ -109,57 +115,52 @@ def _gpu_resource_on_offer(inventory: Inventory, classes: DeviceCatalog) -> str:
     return gpu_vendor(inventory.nodes).resource
 
 
-def _fit_flags(question: Question, where: Sequence[str] | ClusterTarget) -> FitReport:
+def _fit_flags(question: Question) -> FitReport:
     flags = (question.gpus, question.cpu, question.memory)
     schedulers = question.schedulers(_workload_from_flags(*flags))  # Bad flags fail before any connection is made.
-    source = open_source(where)
-    classes = source.classes()
-    may_use_dra = bool(question.gpus) and any(classes.class_providing(vendor.resource) for vendor in VENDORS)
-    inventory = source.inventory(schedulers, required=not may_use_dra)
+    classes = question.source.classes()
+    inventory = question.source.inventory(schedulers)
     workload = _workload_from_flags(*flags, _gpu_resource_on_offer(inventory, classes))
-    if may_use_dra:
-        return _fit_pod(question, workload, [], classes, source)
-    return _fit_without_dra(question, workload, inventory, classes)
+    return _fit_pod(question, workload, [], inventory, classes)
 
 
-def _fit_file(question: Question, path: str, where: Sequence[str] | ClusterTarget) -> FitReport:
+def _fit_file(question: Question, path: str) -> FitReport:
     objects = read_objects(path)
-    source = open_source(where)
+    source = question.source
     in_the_file = read_catalog(objects)  # The pod's file may bring its own classes and allocated claims.
     about_a_pod = question.claim is None and any(map(_is_workload, objects))
     if not about_a_pod and (claim := chosen_claim(objects, question.claim, display_name(path))):
         no_pod = Workload(())
         catalog = source.catalog().with_classes_and_claims_of(in_the_file)
-        inventory = source.inventory(question.schedulers(no_pod), required=False)
+        inventory = source.inventory(question.schedulers(no_pod))
         return fit_with_claims(no_pod, [claim], inventory, catalog, question.strategy)
 
     workload, pod = read_workload(objects, display_name(path), source.find)
     claims = claims_of_pod(pod, objects, source.find)
-    return _fit_pod(question, workload, claims, source.classes().with_classes_and_claims_of(in_the_file), source)
+    classes = source.classes().with_classes_and_claims_of(in_the_file)
+    return _fit_pod(question, workload, claims, source.inventory(question.schedulers(workload)), classes)
 
 
 def _fit_pod(
-    question: Question, workload: Workload, claims: list[Claim], classes: DeviceCatalog, source: ObjectSource
+    question: Question, workload: Workload, claims: list[Claim], inventory: Inventory, classes: DeviceCatalog
 ) -> FitReport:
     """A cluster's slices and claims can be many, so they are read only if the pod may get devices from DRA."""
-    schedulers = question.schedulers(workload)
-    notices = []
+    notices = _unseen_gpus(workload, inventory, classes)
     if claims or any(map(classes.class_providing, workload.requests)):
-        inventory = source.inventory(schedulers, required=False)
         lacks_a_plugin = any(resources_from_dra(workload, node, classes) for node in inventory.nodes)
         if claims or lacks_a_plugin or not inventory.nodes:
             try:
-                catalog = source.catalog().with_classes_and_claims_of(classes)
+                catalog = question.source.catalog().with_classes_and_claims_of(classes)
                 return fit_with_claims(workload, claims, inventory, catalog, question.strategy)
             except NoSlicesError as error:
                 notices.append(Notice(error.code, error.cause, error.remedy))
-    report = _fit_without_dra(question, workload, source.inventory(schedulers), classes)
+    question.source.require(inventory)
+    report = fit(workload, inventory, question.strategy)
     return replace(report, warnings=report.warnings + notices)
 
 
-def _fit_without_dra(question: Question, workload: Workload, inventory: Inventory, classes: DeviceCatalog) -> FitReport:
+def _unseen_gpus(workload: Workload, inventory: Inventory, classes: DeviceCatalog) -> list[Notice]:
     """If no node offers the pod's GPUs and the classes are not all known, DRA may provide the GPUs after all."""
-    report = fit(workload, inventory, question.strategy)
     notices = []
     for vendor in VENDORS:
         resource = vendor.resource
@@ -170,19 +171,18 @@ def _fit_without_dra(question: Question, workload: Workload, inventory: Inventor
             cause = f"no node offers {resource}, and no DeviceClass that provides it could be seen"
             remedy = f"if the GPUs come from DRA, give --from the output of {SAVE_COMMAND}"
             notices.append(Notice("nodes-caveat", cause, remedy))
-    return replace(report, warnings=report.warnings + notices)
+    return notices
 
 
-def answer(question: Question, where: Sequence[str] | ClusterTarget) -> FitReport:
-    """`where` is the paths of saved files, or a cluster to connect to."""
+def answer(question: Question) -> FitReport:
     has_flags = any(flag is not None for flag in (question.gpus, question.cpu, question.memory))
     remedy = "give either a Pod, TrainJob or claim file, or --gpus, --cpu and --memory"
     if question.pod_file is None:
         if not has_flags or question.claim is not None:
             raise InputError("invalid-option", "there is no pod to fit", remedy)
-        return _fit_flags(question, where)
+        return _fit_flags(question)
     if has_flags:
         raise InputError("invalid-option", "the pod is given twice", remedy)
-    if question.pod_file == "-" and not isinstance(where, ClusterTarget) and "-" in where:
+    if question.pod_file == "-" and not isinstance(question.where, ClusterTarget) and "-" in question.where:
         raise InputError("invalid-option", "the pod and the nodes both come from standard input", "save one to a file")
-    return _fit_file(question, question.pod_file, where)
+    return _fit_file(question, question.pod_file)

@@ -20,10 +20,11 @@ def _spelt(amounts: Amounts) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class FitReport:
-    scheduler: Scheduler
+    scheduler: Scheduler | None  # None if the devices come from DRA, and no node has a topology object.
     workload: Workload
     nodes: list[NodeFit]
     warnings: list[Notice]
+    claims: list[str] | None = None  # The claims that the pod names itself. None if it gets no devices from DRA.
 
     @property
     def runs_now(self) -> bool:
@@ -34,25 +35,29 @@ class FitReport:
         return sorted(self.nodes, key=lambda node: (order[node.verdict], -(node.score or 0)))
 
     def to_json(self) -> Object:
-        return {
-            "scheduler": self.scheduler.value,
+        pods_own_scheduler = self.workload.scheduler_name or "default-scheduler"
+        report = {
+            "scheduler": self.scheduler.value if self.scheduler else pods_own_scheduler,
             "qos": self.workload.qos,
             "requests": _spelt(self.workload.requests),
             "runs_now": self.runs_now,
             **warnings_as_causes(self.warnings),
-            "nodes": [_node_json(node) for node in self.nodes],
+            "nodes": [self._node_json(node) for node in self.nodes],
         }
+        return report if self.claims is None else {**report, "claims": self.claims}
 
-
-def _node_json(node: NodeFit) -> Object:
-    return {
-        "name": node.name,
-        "scheduler_passes": node.scheduler_passes,
-        "verdict": node.verdict.value,
-        "reason": node.reason,
-        "score": node.score,
-        "largest_fit": node.largest_fit and _spelt(node.largest_fit),
-    }
+    def _node_json(self, node: NodeFit) -> Object:
+        found: Object = {
+            "name": node.name,
+            "scheduler_passes": node.scheduler_passes,
+            "verdict": node.verdict.value,
+            "reason": node.reason,
+            "score": node.score,
+            "largest_fit": node.largest_fit and _spelt(node.largest_fit),
+        }
+        if self.claims is not None:
+            found["devices"] = {request: ["/".join(one) for one in ids] for request, ids in node.devices.items()}
+        return found
 
 
 def fit_warnings(workload: Workload, inventory: Inventory) -> list[Notice]:

@@ -1,9 +1,10 @@
 """One node's verdict on a pod. The pod must pass the scheduler's usual filters, its NUMA plugin, and the kubelet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nemo_numa._cluster.admission import kubelet, topology_match
 from nemo_numa._cluster.admission.alignment import Rejection, Verdict, describe_free
+from nemo_numa._cluster.dra.kinds import DeviceId
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_quantity, is_extended, is_memory, total
@@ -21,6 +22,7 @@ class NodeFit:
     reason: str
     largest_fit: Amounts | None
     score: int | None = None
+    devices: dict[str, list[DeviceId]] = field(default_factory=dict)  # What DRA could give the pod, by request.
     devices_in_doubt: bool = False  # Whether the pod needs devices from DRA that may not be found.
 
     @property

@@ -6,43 +6,26 @@ device plugin offers that resource. So one pod may get its 4 GPUs from DRA on on
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.dra.allocator import AllocationResult, allocate
-from nemo_numa._cluster.dra.claims import Claim, claim_for_counts
+from nemo_numa._cluster.dra.claims import Claim, DeviceRequest
 from nemo_numa._cluster.dra.devices import DeviceCatalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
 from nemo_numa._cluster.fit.report import FitReport, fit_warnings, judge_and_score
 from nemo_numa._cluster.fit.verdict import NodeFit
 from nemo_numa._cluster.model.nodes import ClusterNode, Inventory
+from nemo_numa._cluster.model.objects import Manifest
 from nemo_numa._cluster.model.quantity import total, whole
 from nemo_numa._cluster.model.workload import CLAIMS_LEFT_OUT, REQUESTS_NOTHING, Workload
-from nemo_numa._cluster.names import Object, Scheduler, minor_of
+from nemo_numa._cluster.names import Scheduler, minor_of
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 
 _SAVE_ALL = f"save all kinds with {SAVE_COMMAND}"
-
-
-@dataclass(frozen=True)
-class ClaimReport(FitReport):
-    claims: list[Claim]  # The claims that the pod names itself.
-    outcomes: dict[str, AllocationResult]  # By node. A node on which the pod needs nothing from DRA has none.
-    has_zones: bool  # Whether any node has a topology object. If none has, no NUMA scheduler takes part.
-
-    def to_json(self) -> Object:
-        report = super().to_json()
-        for node in report["nodes"]:
-            node["devices"] = {}
-            if node["verdict"] == Verdict.FITS and node["name"] in self.outcomes:
-                for request, ids in self.outcomes[node["name"]].devices.items():
-                    node["devices"][request] = ["/".join(device) for device in ids]
-        if not self.has_zones:
-            report["scheduler"] = self.workload.scheduler_name or "default-scheduler"
-        return {**report, "claims": [claim.name for claim in self.claims]}
 
 
 def _runs_1_34(node: ClusterNode) -> bool:
@@ -63,7 +46,7 @@ def resources_from_dra(workload: Workload, node: ClusterNode, catalog: DeviceCat
 
 def fit_with_claims(
     workload: Workload, claims: list[Claim], inventory: Inventory, catalog: DeviceCatalog, strategy: Strategy
-) -> ClaimReport:
+) -> FitReport:
     """Judge the pod without its DRA devices, judge the devices, and combine the two.
 
     For a claim alone, `workload` has no containers.
@@ -95,7 +78,8 @@ def fit_with_claims(
         cause = f"the verdicts assume that {scheduler.value} gets extended resources from DRA"
         remedy = "check that it has the feature DRAExtendedResource, which is off by default in a 1.34 scheduler"
         warnings.append(Notice("claims-caveat", cause, remedy))
-    return ClaimReport(scheduler, workload, [fits[node.name] for node in nodes], warnings, claims, outcomes, has_zones)
+    verdicts = [fits[node.name] for node in nodes]
+    return FitReport(scheduler if has_zones else None, workload, verdicts, warnings, [claim.name for claim in claims])
 
 
 def _nodes_to_judge(workload: Workload, inventory: Inventory, catalog: DeviceCatalog) -> list[ClusterNode]:
@@ -116,8 +100,11 @@ def _made_by_scheduler(workload: Workload, node: ClusterNode, classes: dict[str,
     counts = workload.requests
     if _runs_1_34(node):
         counts = total(*(container.requests for container in workload.containers))
-    wanted = {resource: (class_name, whole(counts.get(resource, 0))) for resource, class_name in classes.items()}
-    return [claim_for_counts("extended-resources", wanted)] if wanted else []
+    requests = []
+    for resource, class_name in classes.items():
+        fields = {"name": resource, "exactly": {"deviceClassName": class_name, "count": whole(counts.get(resource, 0))}}
+        requests.append(Manifest(fields, f"the pod's request for {resource}").read(DeviceRequest))
+    return [Claim("extended-resources", tuple(requests))] if requests else []
 
 
 def _judge_without_devices(
@@ -166,7 +153,8 @@ def _combined(pod: NodeFit, outcome: AllocationResult, node: ClusterNode) -> Nod
     reason = outcome.reason
     if node.topology and verdict.runs:
         reason += f"; apart from these devices: {pod.reason}"
-    return replace(pod, verdict=verdict, reason=reason, devices_in_doubt=verdict is Verdict.UNCHECKED)
+    in_doubt = verdict is Verdict.UNCHECKED
+    return replace(pod, verdict=verdict, reason=reason, devices=outcome.devices, devices_in_doubt=in_doubt)
 
 
 def _is_unaligned(claim: Claim) -> bool:
