@@ -8,6 +8,7 @@ from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_qu
 from nemo_numa._cluster.model.topology import Zone
 
 Zones = Sequence[Zone]
+ZonesById = dict[int, Zone]  # A model updates one such dict as it allocates.
 # The most sets of one width that are tried. 16 zones have at most this many, and by default a kubelet accepts 8 zones.
 MAX_SETS = 12_870
 
@@ -62,6 +63,14 @@ def describe_free(resource: str, zones: Zones) -> str:
         if resource in zone.free:
             listed.append(f"{zone.name}={format_quantity(resource, zone.free[resource])}")
     return f"{resource} {' '.join(listed) or 'in no zone'}"
+
+
+def take_in_order(zones: ZonesById, ids: Iterable[int], resource: str, need: int) -> None:
+    """Take `need` from these zones. Each zone is emptied before the next one is touched."""
+    for zone in ids:
+        taken = min(need, zones[zone].free.get(resource, 0))
+        zones[zone] = zones[zone].without({resource: taken})
+        need -= taken
 
 
 def fewest_zones(need: int, sizes: Iterable[int]) -> int | None:

@@ -8,14 +8,13 @@ The examples in both modules use a node with two zones. Each zone has 4 GPUs, 50
 2 are reserved for the system. The tests hold the rules to the recorded answers of kubelet 1.34.
 """
 
-from nemo_numa._cluster.admission.alignment import Rejection
+from nemo_numa._cluster.admission.alignment import Rejection, ZonesById
 from nemo_numa._cluster.admission.managers import (
     CpuManager,
     DeviceManager,
     Hint,
     Manager,
     MemoryManager,
-    ZonesById,
     ZoneSet,
     all_zone_sets,
     zone_sets,
@@ -28,6 +27,7 @@ from nemo_numa._cluster.names import Policy
 _REFUSAL = "TopologyAffinityError"
 _MOST_ZONES_TO_MERGE = 8  # The work grows fourfold with each zone, so by default a kubelet accepts no more.
 Admission = dict[str, set[int]]  # The zones that each aligned resource comes from.
+_Managers = dict[str, Manager]  # By resource, in the order in which they are asked.
 _NeedsByManager = dict[Manager, Amounts]
 
 
@@ -50,13 +50,14 @@ def admit(workload: Workload, topology: ZoneTopology) -> Admission | Rejection:
         return {}
 
     zones = {zone.id: zone for zone in topology.zones}
-    managers: list[Manager] = []
+    managers: _Managers = {}
     for resource in whole_pod:
         if resource == "cpu":
-            managers.append(CpuManager(zones, resource))
+            managers[resource] = CpuManager(zones, resource)
         elif not is_memory(resource):
-            managers.append(DeviceManager(zones, resource))
-    managers.append(MemoryManager(zones, may_span=policy is not Policy.SINGLE_NUMA_NODE))
+            managers[resource] = DeviceManager(zones, resource)
+    memory_manager = MemoryManager(zones, may_span=policy is not Policy.SINGLE_NUMA_NODE)
+    managers |= dict.fromkeys(filter(is_memory, whole_pod), memory_manager)
 
     pod_hint = _choose_hint(whole_pod, managers, zones, policy) if topology.scope == "pod" else None
     admission: Admission = {}
@@ -91,15 +92,15 @@ def _aligned_needs(container: Container, workload: Workload, topology: ZoneTopol
     return needs
 
 
-def _split_by_manager(needs: Amounts, managers: list[Manager]) -> _NeedsByManager:
-    split = {}
-    for manager in managers:
-        if own_needs := manager.own_needs(needs):
-            split[manager] = own_needs
+def _split_by_manager(needs: Amounts, managers: _Managers) -> _NeedsByManager:
+    split: _NeedsByManager = {}
+    for resource, manager in managers.items():
+        if resource in needs:
+            split.setdefault(manager, {})[resource] = needs[resource]
     return split
 
 
-def _choose_hint(needs: Amounts, managers: list[Manager], zones: ZonesById, policy: Policy) -> Hint | Rejection:
+def _choose_hint(needs: Amounts, managers: _Managers, zones: ZonesById, policy: Policy) -> Hint | Rejection:
     if policy is Policy.NONE:
         return Hint()
     hinting = {}

@@ -8,13 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, fewest_zones
+from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, ZonesById, fewest_zones, take_in_order
 from nemo_numa._cluster.model.quantity import ONE, Amounts, format_amounts, is_memory
-from nemo_numa._cluster.model.topology import Zone
 from nemo_numa._cluster.model.workload import ContainerRole
 
 ZoneSet = frozenset[int]
-ZonesById = dict[int, Zone]  # The managers share one such dict, and update it as they allocate.
 _FAILURE = "UnexpectedAdmissionError"
 _CORE = 2 * ONE  # Most GPU hosts have two threads to a core, and Kubernetes counts each thread as a CPU.
 
@@ -68,10 +66,6 @@ class DeviceManager:
         self._resource = resource
         # What init containers hold in each zone. Later containers may reuse it, so the zones still count it as free.
         self._reusable: Counter[int] = Counter()
-
-    def own_needs(self, needs: Amounts) -> Amounts:
-        """The part of `needs` that this manager serves."""
-        return {name: need for name, need in needs.items() if name == self._resource}
 
     def preferred_width(self, needs: Amounts) -> int:
         """The fewest zones that would hold the request on an empty node.
@@ -182,10 +176,6 @@ class MemoryManager:
         # What init containers hold in each group. Unlike their CPUs and devices, the zones count it as taken.
         self._reusable: dict[ZoneSet, Amounts] = {}
 
-    def own_needs(self, needs: Amounts) -> Amounts:
-        """The part of `needs` that this manager serves."""
-        return {name: need for name, need in needs.items() if is_memory(name)}
-
     def preferred_width(self, needs: Amounts) -> int:
         """The fewest zones that would hold the request on an empty node.
 
@@ -238,11 +228,7 @@ class MemoryManager:
         for name, need in needs.items():
             reused = min(need, reusable.get(name, 0))
             reusable[name] = reusable.get(name, 0) - reused + (need if role is ContainerRole.INIT else 0)
-            left = need - reused
-            for zone in sorted(group):
-                taken = min(left, _free(self._zones, [zone], name))
-                self._zones[zone] = self._zones[zone].without({name: taken})
-                left -= taken
+            take_in_order(self._zones, sorted(group), name, need - reused)
         return group
 
     def _choose_group(self, needs: Amounts, hint: Hint) -> ZoneSet | None:

@@ -6,7 +6,7 @@ them in `gpuDetail`. The plugin ignores memory, init containers and the kubelet'
 
 from itertools import combinations, islice
 
-from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, Zones, fewest_zones
+from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, Zones, fewest_zones, take_in_order
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.nodes import ClusterNode
@@ -67,16 +67,6 @@ def _preferred_sets(needs: Amounts, zones: Zones, policy: Policy) -> dict[str, Z
     return None
 
 
-def _take(name: str, need: int, zones: Zones, chosen: Zones) -> Zones:
-    """All of `zones`, after `need` was taken from the chosen zones in their order."""
-    after = {zone.id: zone for zone in zones}
-    for zone in chosen:
-        taken = min(need, after[zone.id].free.get(name, 0))
-        after[zone.id] = after[zone.id].without({name: taken})
-        need -= taken
-    return list(after.values())
-
-
 def _aligned_requests(container: Container, topology: ZoneTopology) -> Amounts:
     needs = {}
     for name in ("cpu", NVIDIA.resource):
@@ -88,18 +78,19 @@ def _aligned_requests(container: Container, topology: ZoneTopology) -> Amounts:
 
 def _place(workload: Workload, topology: ZoneTopology) -> int | Rejection:
     """How many zones the pod would use, when its containers are placed one after another."""
-    zones: Zones = topology.zones
+    by_id = {zone.id: zone for zone in topology.zones}
     for container in workload.containers:
         needs = _aligned_requests(container, topology)
         if container.role is not ContainerRole.APP or not needs:
             continue
+        zones = list(by_id.values())
         chosen = _preferred_sets(needs, zones, topology.policy)
         if chosen is None and topology.policy.can_refuse:
             width = max(_width(name, need, zones, topology.policy) for name, need in needs.items())
             return Rejection(f"container {container.name} cannot be assigned by numa", needs, zones, width)
         for name, need in needs.items():
-            zones = _take(name, need, zones, chosen[name] if chosen else zones)
-    return sum(before.free != after.free for before, after in zip(topology.zones, zones, strict=True))
+            take_in_order(by_id, [zone.id for zone in (chosen[name] if chosen else zones)], name, need)
+    return sum(zone.free != by_id[zone.id].free for zone in topology.zones)
 
 
 def rejection(workload: Workload, node: ClusterNode) -> Rejection | None:

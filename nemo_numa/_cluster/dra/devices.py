@@ -34,16 +34,6 @@ class Attribute(NamedTuple):
     type: str
     value: Scalar | tuple[Scalar, ...]
 
-    @property
-    def members(self) -> tuple[Attribute, ...]:
-        """Each value by itself. matchAttribute is met if all devices have a member in common.
-
-        So a NIC on the NUMA nodes [0, 1] matches a GPU on node 1, and also a GPU on the nodes [1, 2].
-        """
-        if isinstance(self.value, tuple):
-            return tuple(Attribute(self.type, value) for value in dict.fromkeys(self.value))
-        return (self,)
-
 
 class _AttributeFields(WithUnknownFields):
     number: Integer | None = Field(None, validation_alias="int")
@@ -134,10 +124,6 @@ class DraDevice:
     doubt: str = ""  # Why a verdict can't rely on this device.
 
     @property
-    def driver(self) -> str:
-        return self.id[0]
-
-    @property
     def name(self) -> str:
         return self.id[2]
 
@@ -146,9 +132,14 @@ class DraDevice:
         return found.value if found else None
 
     def members(self, attribute: str) -> tuple[Attribute, ...]:
-        """The values by which this device can match others. Empty if the device lacks the attribute."""
+        """Each value of the attribute by itself. matchAttribute is met if all devices have a member in common.
+
+        So a NIC on the NUMA nodes [0, 1] matches a GPU on node 1, and also a GPU on the nodes [1, 2].
+        """
         found = self.attributes.get(attribute)
-        return found.members if found else ()
+        if found and isinstance(found.value, tuple):
+            return tuple(Attribute(found.type, value) for value in dict.fromkeys(found.value))
+        return (found,) if found else ()
 
 
 @dataclass

@@ -22,24 +22,9 @@ _ADDRESSES = ("resource.kubernetes.io/pciBusID", "dra.net/pciAddress")
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The devices for one request of the claim."""
+class DeviceGroup:
+    """Some GPUs and their NICs."""
 
-    devices: list[DraDevice]
-    # If this is set, the request names these very devices by address. Otherwise it only asks for as many.
-    address_attribute: str = ""
-
-
-@dataclass(frozen=True)
-class Pairing:
-    groups: list[tuple[Choice, Choice]]  # Each group is some GPUs and their NICs.
-    attribute: str = ""  # The attribute that the devices of a group share. Empty if they are paired by address.
-    on_one_node: bool = False  # Whether several groups can be held to one NUMA node.
-    warnings: tuple[Notice, ...] = ()
-
-
-@dataclass(frozen=True)
-class _DeviceGroup:
     gpus: list[DraDevice]
     nics: list[DraDevice]
 
@@ -49,16 +34,26 @@ class _DeviceGroup:
         return frozenset(nic.attributes.get(NIC_NODE) for nic in self.nics)
 
 
+@dataclass(frozen=True)
+class Pairing:
+    groups: list[DeviceGroup]
+    attribute: str = ""  # The attribute that the devices of a group share. Empty if they are paired by address.
+    on_one_node: bool = False  # Whether several groups can be held to one NUMA node.
+    gpu_address: str = ""  # If the devices are paired by address, the attributes that hold the addresses.
+    nic_address: str = ""
+    warnings: tuple[Notice, ...] = ()
+
+
 def _known_values(device: DraDevice, attribute: str) -> tuple[Attribute, ...]:
     return tuple(member for member in device.members(attribute) if member.value != -1)  # -1 is an unknown NUMA node.
 
 
-def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> list[_DeviceGroup]:
+def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> list[DeviceGroup]:
     """The GPUs that have the same value of the attribute, each group with its NICs. The largest groups come first."""
-    groups: dict[tuple[Attribute, ...], _DeviceGroup] = {}
+    groups: dict[tuple[Attribute, ...], DeviceGroup] = {}
     for gpu in gpus:
         if values := _known_values(gpu, attribute):
-            groups.setdefault(values, _DeviceGroup([], [])).gpus.append(gpu)
+            groups.setdefault(values, DeviceGroup([], [])).gpus.append(gpu)
     for nic in nics:
         # A NIC whose attribute is a list may match several groups. It joins the group that matches earliest in its
         # list and earliest in the group's list. So a NIC on the nodes [1, 0] joins the GPUs on node 1.
@@ -72,7 +67,7 @@ def _groups(gpus: list[DraDevice], nics: list[DraDevice], attribute: str) -> lis
     return sorted(useful, key=lambda group: -len(group.gpus))
 
 
-def _fill(groups: list[_DeviceGroup], count: int) -> list[tuple[Choice, Choice]]:
+def _fill(groups: list[DeviceGroup], count: int) -> list[DeviceGroup]:
     """Take `count` GPUs, group by group, with their NICs. The result is empty if the groups have too few GPUs.
 
     Part of a group gets its share of the NICs, rounded up. So 1 GPU of a group with 2 GPUs and 3 NICs gets 2 NICs.
@@ -81,7 +76,7 @@ def _fill(groups: list[_DeviceGroup], count: int) -> list[tuple[Choice, Choice]]
     for group in groups:
         gpus = group.gpus[:count]
         share = math.ceil(len(gpus) * len(group.nics) / len(group.gpus))
-        chosen.append((Choice(gpus), Choice(group.nics[:share])))
+        chosen.append(DeviceGroup(gpus, group.nics[:share]))
         count -= len(gpus)
         if not count:
             return chosen
@@ -164,5 +159,5 @@ def by_address(gpus: list[DraDevice], nics: list[DraDevice], count: int, machine
         warnings.append(Notice("pinned-claim", cause, "write a template for the other GPUs with --first-gpu"))
     if any(distances[gpu][nic][1] == "SYS" for gpu in chosen for nic in matched[gpu]):
         warnings.append(Notice("nic-remote", "a GPU has no NIC on its NUMA node", "choose other GPUs with --first-gpu"))
-    group = (Choice(own_gpus, gpu_attribute), Choice(own_nics, nic_attribute))
-    return Pairing([group], warnings=tuple(warnings))
+    group = DeviceGroup(own_gpus, own_nics)
+    return Pairing([group], gpu_address=gpu_attribute, nic_address=nic_attribute, warnings=tuple(warnings))

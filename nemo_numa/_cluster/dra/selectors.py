@@ -125,11 +125,12 @@ def _by_domain(values: dict[str, object]) -> dict[str, dict[str, object]]:
 
 @lru_cache(maxsize=4096)
 def _holds(expression: str, device: DraDevice) -> bool:
+    driver, _pool, _name = device.id
     attributes = _by_domain({name: _as_cel(value) for name, value in device.attributes.items()})
     capacity = _by_domain({name: ["quantity", str(amount)] for name, amount in device.capacity.items()})
-    padding: dict[str, dict[str, object]] = {domain: {} for domain in (device.driver, *_TEXT.findall(expression))}
+    padding: dict[str, dict[str, object]] = {domain: {} for domain in (driver, *_TEXT.findall(expression))}
     variables = {
-        "device.driver": device.driver,
+        "device.driver": driver,
         "device.attributes": attributes,
         "device.capacity": capacity,
         "padded.attributes": padding | attributes,

@@ -8,7 +8,7 @@ from nemo_numa._cluster.dra.allocator import allocate
 from nemo_numa._cluster.dra.claims import MOST_IN_A_CLAIM, read_claim
 from nemo_numa._cluster.dra.devices import DeviceCatalog, DraDevice
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, TEMPLATE
-from nemo_numa._cluster.dra.pairing import NIC_NODE, Choice, Pairing, by_address, by_attribute
+from nemo_numa._cluster.dra.pairing import NIC_NODE, Pairing, by_address, by_attribute
 from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.model.objects import as_object
@@ -92,13 +92,14 @@ def _read(attribute: str, default: object) -> str:
     return f'device.attributes["{domain}"].?{name}.orValue({json.dumps(default)})'
 
 
-def _request(name: str, class_name: str, choice: Choice) -> Object:
-    exactly: Object = {"deviceClassName": class_name, "count": len(choice.devices)}
-    if choice.address_attribute:
-        addresses = [device.value(choice.address_attribute) for device in choice.devices]
-        expression = f"{_read(choice.address_attribute, '')} in {json.dumps(addresses)}"
+def _request(name: str, class_name: str, devices: list[DraDevice], address_attribute: str) -> Object:
+    """With an `address_attribute`, the request names these very devices. Otherwise it only asks for as many."""
+    exactly: Object = {"deviceClassName": class_name, "count": len(devices)}
+    if address_attribute:
+        addresses = [device.value(address_attribute) for device in devices]
+        expression = f"{_read(address_attribute, '')} in {json.dumps(addresses)}"
         exactly["selectors"] = [{"cel": {"expression": expression}}]
-    elif all(device.value(_RDMA) for device in choice.devices):
+    elif all(device.value(_RDMA) for device in devices):
         exactly["selectors"] = [{"cel": {"expression": f"{_read(_RDMA, False)} == true"}}]
     return {"name": name, "exactly": exactly}
 
@@ -120,10 +121,11 @@ def write_template(catalog: DeviceCatalog, options: TemplateOptions) -> Generate
     pairing = _pair(gpus, nics, node, options)
 
     requests, constraints = [], []
-    for number, (own_gpus, own_nics) in enumerate(pairing.groups):
+    for number, group in enumerate(pairing.groups):
         letter = chr(ord("a") + number)  # A number would read like a device's name.
         names = [f"gpus-{letter}", f"nics-{letter}"]
-        requests += [_request(names[0], gpu_class, own_gpus), _request(names[1], nic_class, own_nics)]
+        requests.append(_request(names[0], gpu_class, group.gpus, pairing.gpu_address))
+        requests.append(_request(names[1], nic_class, group.nics, pairing.nic_address))
         if pairing.attribute:
             constraints.append({"requests": names, "matchAttribute": pairing.attribute})
     if pairing.on_one_node:
