@@ -69,7 +69,7 @@ class _Problem:
 
     def _selected(self, option: DeviceOption) -> list[int]:
         """The devices that pass the selectors of the class and of the request."""
-        selectors = (*self._catalog.classes[option.device_class_name], *option.selectors)
+        selectors = (*self._catalog.classes[option.device_class_name].selectors, *option.selectors)
         selected = []
         for number, device in enumerate(self._devices):
             try:

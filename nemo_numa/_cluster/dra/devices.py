@@ -96,9 +96,9 @@ class _Slice(Part):
     spec: _SliceSpec
 
 
-class _Class(Part):
+class DeviceClass(Part):
     selectors: Many[Selector] = at("spec", "selectors", default=())
-    resource: Text = at("spec", "extendedResourceName", default="")
+    resource: Text | None = at("spec", "extendedResourceName", default=None)  # Such as nvidia.com/gpu.
     created: Text = at("metadata", "creationTimestamp", default="")
 
 
@@ -162,9 +162,8 @@ class DeviceCatalog:
 
     local: dict[str, DeviceSet]  # The devices that belong to one node, by the node's name.
     shared: list[tuple[NodeSelector | None, DeviceSet]]  # The devices that several nodes can use.
-    classes: dict[str, tuple[Selector, ...]]
+    classes: dict[str, DeviceClass]  # If several provide one extended resource, the last wins.
     taken: set[DeviceId]
-    class_by_resource: dict[str, str]  # The classes that provide an extended resource, such as nvidia.com/gpu.
     has_all_classes: bool = False  # Only a live cluster shows that a class does not exist. A file may just lack it.
     knows_use: bool = True  # False if the user may not list claims, so that `taken` says nothing.
 
@@ -172,15 +171,10 @@ class DeviceCatalog:
         """The DeviceClass from which a pod gets this extended resource on a node that has no device plugin for it."""
         if resource.startswith(CLASS_RESOURCE_PREFIX):
             return resource.removeprefix(CLASS_RESOURCE_PREFIX)
-        return self.class_by_resource.get(resource)
+        return next((name for name in reversed(self.classes) if self.classes[name].resource == resource), None)
 
     def with_classes_and_claims_of(self, other: DeviceCatalog) -> DeviceCatalog:
-        return replace(
-            self,
-            classes=self.classes | other.classes,
-            class_by_resource=self.class_by_resource | other.class_by_resource,
-            taken=self.taken | other.taken,
-        )
+        return replace(self, classes=self.classes | other.classes, taken=self.taken | other.taken)
 
     def devices_for(self, node: str, labels: dict[str, str] | None) -> DeviceSet:
         """The node's own devices, and the shared devices that the node can use."""
@@ -237,16 +231,6 @@ def _pool_faults(specs: list[_SliceSpec]) -> DeviceSet:
     return faults
 
 
-def _class_by_resource(classes: dict[str, _Class]) -> dict[str, str]:
-    """If several classes provide one resource, the scheduler takes the newest, and among those the first by name."""
-    winners: dict[str, str] = {}
-    for name, found in sorted(classes.items()):
-        rival = winners.get(found.resource)
-        if found.resource and (rival is None or found.created > classes[rival].created):
-            winners[found.resource] = name
-    return winners
-
-
 def read_catalog(objects: list[Manifest]) -> DeviceCatalog:
     """Read the DRA objects among `objects`, and pass over the rest."""
     by_kind = defaultdict(list)
@@ -267,10 +251,11 @@ def read_catalog(objects: list[Manifest]) -> DeviceCatalog:
             else:
                 shared.append((spec.node_selector, devices))
 
-    classes = {found.name: found.read(_Class) for found in by_kind[DEVICE_CLASS.name]}
-    selectors = {name: found.selectors for name, found in classes.items()}
+    classes = {found.name: found.read(DeviceClass) for found in by_kind[DEVICE_CLASS.name]}
+    # If several classes provide one resource, the scheduler takes the newest, and among those the first by name.
+    winner_last = sorted(sorted(classes, reverse=True), key=lambda name: classes[name].created)
     taken: set[DeviceId] = set()
     for claim in by_kind[CLAIM.name]:
         if allocation := allocation_of(claim):
             taken |= allocation.taken
-    return DeviceCatalog(dict(sorted(local.items())), shared, selectors, taken, _class_by_resource(classes))
+    return DeviceCatalog(dict(sorted(local.items())), shared, {name: classes[name] for name in winner_last}, taken)

@@ -156,7 +156,7 @@ def class_members(catalog: DeviceCatalog, class_name: str, devices: Iterable[Dra
     """The devices that surely belong to the class. A device on which a selector fails is left out."""
     for device in devices:
         try:
-            is_member = selects(catalog.classes[class_name], device)
+            is_member = selects(catalog.classes[class_name].selectors, device)
         except (MissingKey, Unevaluable):
             continue
         if is_member:

@@ -14,7 +14,7 @@ from nemo_numa._cluster.fit.report import FitReport, fit
 from nemo_numa._cluster.fit.with_claims import fit_with_claims, resources_from_dra
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS
 from nemo_numa._cluster.model.documents import read_objects
-from nemo_numa._cluster.model.nodes import Inventory, gpu_vendor
+from nemo_numa._cluster.model.nodes import Inventory
 from nemo_numa._cluster.model.objects import Manifest, WithSpec, find_object
 from nemo_numa._cluster.model.quantity import ONE, parse_quantity
 from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference, trainer_pod
@@ -25,6 +25,7 @@ from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError, Notice
 
 _HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
+_GPUS = [vendor.resource for vendor in VENDORS]
 _Find = Callable[[ApiKind, str, str], Manifest | None]
 
 
@@ -106,13 +107,10 @@ class Question:
         return named or list(Scheduler)
 
 
-def _gpu_resource_on_offer(inventory: Inventory, classes: DeviceCatalog) -> str:
-    """What --gpus means: the GPUs of the nodes' device plugins, or else the GPUs that a DeviceClass provides."""
-    if not any(node.gpus for node in inventory.nodes):
-        for vendor in VENDORS:
-            if classes.class_providing(vendor.resource):
-                return vendor.resource
-    return gpu_vendor(inventory.nodes).resource
+def _gpus_on_offer(inventory: Inventory, classes: DeviceCatalog) -> list[str]:
+    """The GPUs that the nodes' device plugins offer, and after them the GPUs that a DeviceClass provides."""
+    from_plugins = [name for name in _GPUS if any(node.allocatable.get(name) for node in inventory.nodes)]
+    return from_plugins + [name for name in _GPUS if classes.class_providing(name)]
 
 
 def _fit_flags(question: Question) -> FitReport:
@@ -120,8 +118,8 @@ def _fit_flags(question: Question) -> FitReport:
     schedulers = question.schedulers(_workload_from_flags(*flags))  # Bad flags fail before any connection is made.
     classes = question.source.classes()
     inventory = question.source.inventory(schedulers)
-    workload = _workload_from_flags(*flags, _gpu_resource_on_offer(inventory, classes))
-    return _fit_pod(question, workload, [], inventory, classes)
+    resource = next(iter(_gpus_on_offer(inventory, classes)), DEFAULT_VENDOR.resource)
+    return _fit_pod(question, _workload_from_flags(*flags, resource), [], inventory, classes)
 
 
 def _fit_file(question: Question, path: str) -> FitReport:
@@ -162,12 +160,9 @@ def _fit_pod(
 def _unseen_gpus(workload: Workload, inventory: Inventory, classes: DeviceCatalog) -> list[Notice]:
     """If no node offers the pod's GPUs and the classes are not all known, DRA may provide the GPUs after all."""
     notices = []
-    for vendor in VENDORS:
-        resource = vendor.resource
-        is_offered = classes.class_providing(resource) or any(
-            node.allocatable.get(resource) for node in inventory.nodes
-        )
-        if resource in workload.requests and not is_offered and not classes.has_all_classes:
+    offered = _gpus_on_offer(inventory, classes)
+    for resource in _GPUS:
+        if resource in workload.requests and resource not in offered and not classes.has_all_classes:
             cause = f"no node offers {resource}, and no DeviceClass that provides it could be seen"
             remedy = f"if the GPUs come from DRA, give --from the output of {SAVE_COMMAND}"
             notices.append(Notice("nodes-caveat", cause, remedy))

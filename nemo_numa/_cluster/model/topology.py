@@ -50,6 +50,7 @@ class Zone:
     capacity: Amounts  # All that the zone has, including reserved CPUs and memory.
     allocatable: Amounts  # What is free when the node is empty.
     free: Amounts
+    lacks_cpus: bool = False  # Whether the zone has none at all, as opposed to none that are free.
 
     @property
     def name(self) -> str:
@@ -57,13 +58,13 @@ class Zone:
 
     def without(self, taken: Amounts) -> Zone:
         free = {name: amount - taken.get(name, 0) for name, amount in self.free.items()}
-        return Zone(self.id, self.capacity, self.allocatable, free)
+        return Zone(self.id, self.capacity, self.allocatable, free, self.lacks_cpus)
 
     def without_memory(self) -> Zone:
         def the_rest(amounts: Amounts) -> Amounts:
             return {name: amount for name, amount in amounts.items() if not is_memory(name)}
 
-        return Zone(self.id, the_rest(self.capacity), the_rest(self.allocatable), the_rest(self.free))
+        return Zone(self.id, the_rest(self.capacity), the_rest(self.allocatable), the_rest(self.free), self.lacks_cpus)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,6 @@ class ZoneTopology:
     static_cpus: bool  # Whether the kubelet hands out exclusive CPUs.
     oddities: tuple[str, ...] = ()  # Flaws in the object that the scheduler silently ignores.
     why_no_gpus: str = ""  # Set if the object itself shows why the scheduler sees no GPUs.
-    zones_without_cpus: tuple[int, ...] = ()
 
     @cached_property
     def allocatable(self) -> Amounts:
@@ -95,9 +95,11 @@ class ZoneTopology:
 
     def without_gpu_memory(self) -> ZoneTopology:
         """A superchip shows each GPU's memory as a zone without CPUs. A pod must not count on that memory."""
+        if all(zone.lacks_cpus for zone in self.zones):  # This exporter lists no CPUs at all.
+            return self
         zones = []
         for zone in self.zones:
-            is_gpu = zone.id in self.zones_without_cpus and zone.capacity.get("memory", 0) >= _LEAST_GPU_MEMORY
+            is_gpu = zone.lacks_cpus and zone.capacity.get("memory", 0) >= _LEAST_GPU_MEMORY
             zones.append(zone.without_memory() if is_gpu else zone)
         if tuple(zones) == self.zones:
             return self
@@ -144,9 +146,9 @@ def _zone_id(name: object, zone_type: object) -> int | None:
     return None
 
 
-def _zone(zone_id: int, resources: tuple[_ZoneResource, ...]) -> Zone:
-    zone = Zone(zone_id, {}, {}, {})
-    for resource in resources:
+def _zone(zone_id: int, published: _ZoneObject) -> Zone:
+    zone = Zone(zone_id, {}, {}, {}, _has_no_cpus(published))
+    for resource in published.resources:
         zone.free[resource.name] = resource.available
         zone.allocatable[resource.name] = max(resource.available, resource.allocatable)
         zone.capacity[resource.name] = max(resource.available, resource.allocatable, resource.capacity)
@@ -175,30 +177,18 @@ def _policy_and_scope(published: _NodeResourceTopology) -> tuple[Policy | None, 
 def read_node_resource_topology(found: Manifest) -> ZoneTopology:
     published = found.read(_NodeResourceTopology)
     zones = {}
-    without_cpus = []
     for index, zone in enumerate(published.zones):
         zone_id = _zone_id(zone.name, zone.type)
         if zone_id in zones:
             raise invalid_object(found.place, f"zones[{index}].name repeats the zone {zone.name}")
         if zone_id is not None:
-            zones[zone_id] = _zone(zone_id, zone.resources)
-            if _has_no_cpus(zone):
-                without_cpus.append(zone_id)
-    if len(without_cpus) == len(zones):  # This exporter lists no CPUs at all.
-        without_cpus = []
+            zones[zone_id] = _zone(zone_id, zone)
     policy, scope = _policy_and_scope(published)
     static_cpus = any(zone.allocatable.get("cpu") for zone in zones.values())
     oddities = [] if policy else [_NO_POLICY]
     if len(zones) < len(published.zones):
         oddities.append("zones are ignored unless they have the type Node and a name from node-0 to node-63")
-    return ZoneTopology(
-        policy or Policy.NONE,
-        scope,
-        _by_id(zones),
-        static_cpus,
-        tuple(oddities),
-        zones_without_cpus=tuple(without_cpus),
-    )
+    return ZoneTopology(policy or Policy.NONE, scope, _by_id(zones), static_cpus, tuple(oddities))
 
 
 def _id_list(value: object) -> frozenset[int]:

@@ -32,12 +32,8 @@ class _OverrideEntry(Part):
     patched_jobs: Many[_ReplicatedJob] = at("trainingRuntimeSpec", "template", "spec", "replicatedJobs", default=())
 
 
-class _Claims(Part):
-    claims: Many[Named] = ()
-
-
 class _ContainerClaims(Named):
-    resources: _Claims = EMPTY
+    claims: Many[Named] = at("resources", "claims", default=())
 
 
 class _PodClaims(Part):
@@ -52,7 +48,8 @@ class _Wiring(Part):
     pod_spec_overrides: Many[_OverrideEntry] = at("spec", "podSpecOverrides", default=())
     pod_template_overrides: Many[_OverrideEntry] = at("spec", "podTemplateOverrides", default=())
     runtime_patches: Many[_OverrideEntry] = at("spec", "runtimePatches", default=())
-    resources: _Claims | None = at(*_RESOURCES, default=None)
+    resources: Any = at(*_RESOURCES, default=None)
+    claims: Many[Named] = at(*_RESOURCES, "claims", default=())
 
 
 class _TrainJob(Part):
@@ -87,13 +84,13 @@ def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
 
     If the job has resourcesPerNode, Trainer rebuilds the container's resources, and copies only requests and limits.
     """
-    asked = job.read(_Wiring).resources
-    if asked is None:
+    wiring = job.read(_Wiring)
+    if wiring.resources is None:
         return []
-    claims = list(asked.claims)
+    claims = list(wiring.claims)
     for container in trainer_pod(runtime).read(_PodClaims).containers if runtime else ():
         if container.name == TRAINER_JOB:
-            claims += container.resources.claims
+            claims += container.claims
     return sorted({claim.name for claim in claims})
 
 
