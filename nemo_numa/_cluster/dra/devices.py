@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pydantic import AliasPath, Field
+from pydantic import Field
 
 from nemo_numa._cluster.dra.claims import Selector, allocation_of
 from nemo_numa._cluster.dra.kinds import (
@@ -20,7 +20,7 @@ from nemo_numa._cluster.dra.kinds import (
     WithUnknownFields,
 )
 from nemo_numa._cluster.model.constraints import NodeSelector
-from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text
+from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, at
 from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 Scalar = bool | int | str
@@ -33,16 +33,6 @@ class Attribute(NamedTuple):
 
     type: str
     value: Scalar | tuple[Scalar, ...]
-
-    @property
-    def members(self) -> tuple[Attribute, ...]:
-        """Each value by itself. matchAttribute is met if all devices have a member in common.
-
-        So a NIC on the NUMA nodes [0, 1] matches a GPU on node 1, and also a GPU on the nodes [1, 2].
-        """
-        if isinstance(self.value, tuple):
-            return tuple(Attribute(self.type, value) for value in dict.fromkeys(self.value))
-        return (self,)
 
 
 class _AttributeFields(WithUnknownFields):
@@ -106,10 +96,10 @@ class _Slice(Part):
     spec: _SliceSpec
 
 
-class _Class(Part):
-    selectors: Many[Selector] = Field((), validation_alias=AliasPath("spec", "selectors"))
-    resource: Text = Field("", validation_alias=AliasPath("spec", "extendedResourceName"))
-    created: Text = Field("", validation_alias=AliasPath("metadata", "creationTimestamp"))
+class DeviceClass(Part):
+    selectors: Many[Selector] = at("spec", "selectors", default=())
+    resource: Text | None = at("spec", "extendedResourceName", default=None)  # Such as nvidia.com/gpu.
+    created: Text = at("metadata", "creationTimestamp", default="")
 
 
 class _RuleSelector(Part):
@@ -123,7 +113,7 @@ class _RuleSelector(Part):
 
 
 class _TaintRule(Part):
-    selector: _RuleSelector | None = Field(None, validation_alias=AliasPath("spec", "deviceSelector"))
+    selector: _RuleSelector | None = at("spec", "deviceSelector", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +124,6 @@ class DraDevice:
     doubt: str = ""  # Why a verdict can't rely on this device.
 
     @property
-    def driver(self) -> str:
-        return self.id[0]
-
-    @property
     def name(self) -> str:
         return self.id[2]
 
@@ -146,9 +132,14 @@ class DraDevice:
         return found.value if found else None
 
     def members(self, attribute: str) -> tuple[Attribute, ...]:
-        """The values by which this device can match others. Empty if the device lacks the attribute."""
+        """Each value of the attribute by itself. matchAttribute is met if all devices have a member in common.
+
+        So a NIC on the NUMA nodes [0, 1] matches a GPU on node 1, and also a GPU on the nodes [1, 2].
+        """
         found = self.attributes.get(attribute)
-        return found.members if found else ()
+        if found and isinstance(found.value, tuple):
+            return tuple(Attribute(found.type, value) for value in dict.fromkeys(found.value))
+        return (found,) if found else ()
 
 
 @dataclass
@@ -171,9 +162,8 @@ class DeviceCatalog:
 
     local: dict[str, DeviceSet]  # The devices that belong to one node, by the node's name.
     shared: list[tuple[NodeSelector | None, DeviceSet]]  # The devices that several nodes can use.
-    classes: dict[str, tuple[Selector, ...]]
+    classes: dict[str, DeviceClass]  # If several provide one extended resource, the last wins.
     taken: set[DeviceId]
-    class_by_resource: dict[str, str]  # The classes that provide an extended resource, such as nvidia.com/gpu.
     has_all_classes: bool = False  # Only a live cluster shows that a class does not exist. A file may just lack it.
     knows_use: bool = True  # False if the user may not list claims, so that `taken` says nothing.
 
@@ -181,15 +171,10 @@ class DeviceCatalog:
         """The DeviceClass from which a pod gets this extended resource on a node that has no device plugin for it."""
         if resource.startswith(CLASS_RESOURCE_PREFIX):
             return resource.removeprefix(CLASS_RESOURCE_PREFIX)
-        return self.class_by_resource.get(resource)
+        return next((name for name in reversed(self.classes) if self.classes[name].resource == resource), None)
 
     def with_classes_and_claims_of(self, other: DeviceCatalog) -> DeviceCatalog:
-        return replace(
-            self,
-            classes=self.classes | other.classes,
-            class_by_resource=self.class_by_resource | other.class_by_resource,
-            taken=self.taken | other.taken,
-        )
+        return replace(self, classes=self.classes | other.classes, taken=self.taken | other.taken)
 
     def devices_for(self, node: str, labels: dict[str, str] | None) -> DeviceSet:
         """The node's own devices, and the shared devices that the node can use."""
@@ -246,16 +231,6 @@ def _pool_faults(specs: list[_SliceSpec]) -> DeviceSet:
     return faults
 
 
-def _class_by_resource(classes: dict[str, _Class]) -> dict[str, str]:
-    """If several classes provide one resource, the scheduler takes the newest, and among those the first by name."""
-    winners: dict[str, str] = {}
-    for name, found in sorted(classes.items()):
-        rival = winners.get(found.resource)
-        if found.resource and (rival is None or found.created > classes[rival].created):
-            winners[found.resource] = name
-    return winners
-
-
 def read_catalog(objects: list[Manifest]) -> DeviceCatalog:
     """Read the DRA objects among `objects`, and pass over the rest."""
     by_kind = defaultdict(list)
@@ -276,10 +251,11 @@ def read_catalog(objects: list[Manifest]) -> DeviceCatalog:
             else:
                 shared.append((spec.node_selector, devices))
 
-    classes = {found.name: found.read(_Class) for found in by_kind[DEVICE_CLASS.name]}
-    selectors = {name: found.selectors for name, found in classes.items()}
+    classes = {found.name: found.read(DeviceClass) for found in by_kind[DEVICE_CLASS.name]}
+    # If several classes provide one resource, the scheduler takes the newest, and among those the first by name.
+    winner_last = sorted(sorted(classes, reverse=True), key=lambda name: classes[name].created)
     taken: set[DeviceId] = set()
     for claim in by_kind[CLAIM.name]:
         if allocation := allocation_of(claim):
             taken |= allocation.taken
-    return DeviceCatalog(dict(sorted(local.items())), shared, selectors, taken, _class_by_resource(classes))
+    return DeviceCatalog(dict(sorted(local.items())), shared, {name: classes[name] for name in winner_last}, taken)

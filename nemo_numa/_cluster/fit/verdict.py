@@ -1,9 +1,10 @@
 """One node's verdict on a pod. The pod must pass the scheduler's usual filters, its NUMA plugin, and the kubelet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nemo_numa._cluster.admission import kubelet, topology_match
 from nemo_numa._cluster.admission.alignment import Rejection, Verdict, describe_free
+from nemo_numa._cluster.dra.kinds import DeviceId
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, format_amounts, format_quantity, is_extended, is_memory, total
@@ -21,19 +22,12 @@ class NodeFit:
     reason: str
     largest_fit: Amounts | None
     score: int | None = None
+    devices: dict[str, list[DeviceId]] = field(default_factory=dict)  # What DRA could give the pod, by request.
     devices_in_doubt: bool = False  # Whether the pod needs devices from DRA that may not be found.
 
     @property
     def runs(self) -> bool:
         return self.verdict.runs and not self.devices_in_doubt
-
-
-def _excluded(workload: Workload, node: ClusterNode) -> str | None:
-    """Why the node's labels or taints rule the pod out, or None."""
-    if node.labels is not None and (mismatch := workload.constraints.mismatch(node.name, node.labels)):
-        return mismatch
-    taint = workload.constraints.untolerated(node.taints, workload.requests)
-    return f"the pod does not tolerate the taint {taint}" if taint else None
 
 
 def _too_small(workload: Workload, node: ClusterNode) -> str | None:
@@ -156,7 +150,7 @@ def _verdict(
 def judge(workload: Workload, node: ClusterNode, scheduler: Scheduler) -> NodeFit:
     rejected = PROFILES[scheduler].rejection(workload, node)
     scheduler_passes = rejected is None
-    if excluded := _excluded(workload, node):
+    if workload.constraints and (excluded := workload.constraints.objection(node.name, node.labels, node.taints)):
         return NodeFit(node.name, scheduler_passes, Verdict.NEVER, excluded, largest_fit=None)
     verdict, reason = _verdict(workload, node, scheduler, rejected)
     if rejected:
