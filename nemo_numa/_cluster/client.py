@@ -13,7 +13,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,12 +27,13 @@ _Value = TypeVar("_Value")
 class Client:
     """Sends HTTP requests to one API server."""
 
-    def __init__(self, configuration: Any, context: str, timeout: float) -> None:
+    def __init__(self, configuration: Any, context: str, timeout: float, kubeconfigs: Sequence[str] = ()) -> None:
         """`configuration` is a `kubernetes.client.Configuration`, and `context` the cluster's name in messages."""
         self._errors = import_extra("urllib3.exceptions", "cluster")
         self._configuration = configuration
         self._api_client = import_extra("kubernetes.client", "cluster").ApiClient(configuration)
-        self._timeout = timeout
+        self.timeout = timeout
+        self.kubeconfigs = kubeconfigs  # The files that the configuration was read from.
         self.context = context
         self.server: str = configuration.host
 
@@ -41,9 +42,8 @@ class Client:
         pool = self._api_client.rest_client.pool_manager
         headers = {**self._api_client.default_headers, **headers}
         try:
-            for credential in _log_in(
-                self._configuration.auth_settings, self._timeout
-            ).values():  # This renews a token.
+            credentials = _log_in(self._configuration.auth_settings, self.timeout)  # This renews a token.
+            for credential in credentials.values():
                 if credential["value"]:
                     headers[credential["key"]] = credential["value"]
             with warnings.catch_warnings():
@@ -54,8 +54,8 @@ class Client:
                     self.server + path,
                     headers=headers,
                     body=body,
-                    timeout=self._timeout,
-                    retries=_retry_while_busy(self._timeout),
+                    timeout=self.timeout,
+                    retries=_retry_while_busy(self.timeout),
                     redirect=False,
                 )
         except (self._errors.HTTPError, OSError) as error:

@@ -10,8 +10,6 @@ from nemo_numa._cluster.client import kubeconfig_configuration, service_account_
 from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
-IN_CLUSTER = "(in-cluster)"  # The name that stands for the context when a pod's service account is used.
-
 
 @dataclass(frozen=True)
 class ClusterTarget:
@@ -48,9 +46,10 @@ def connect(target: ClusterTarget) -> ClusterApi:
     try:
         in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
         if in_a_pod and not (target.files or target.kubeconfig or target.context):
-            return ClusterApi(service_account_configuration(), IN_CLUSTER, target.timeout)
+            return ClusterApi(service_account_configuration(), "(in-cluster)", target.timeout)
         context = target.context or _current_context(target.files)
-        return ClusterApi(kubeconfig_configuration(target.files, context, target.timeout), context, target.timeout)
+        configuration = kubeconfig_configuration(target.files, context, target.timeout)
+        return ClusterApi(configuration, context, target.timeout, target.files)
     except InputError:
         raise
     except Exception as error:  # A malformed kubeconfig can raise nearly anything in the kubernetes client.

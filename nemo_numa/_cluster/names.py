@@ -40,10 +40,6 @@ def minor_of(version: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def oldest_minor(versions: list[str]) -> int | None:
-    return min(filter(None, map(minor_of, versions)), default=None)
-
-
 @dataclass(frozen=True)
 class ApiKind:
     """A resource type of the API."""
@@ -108,7 +104,7 @@ class Scheduler(str, Enum):
 
     @property
     def topology_kind(self) -> ApiKind:
-        return _TOPOLOGY_KINDS[self]
+        return NRT if self is Scheduler.NUMA else NUMATOPOLOGY
 
     @property
     def install_command(self) -> str:
@@ -130,4 +126,3 @@ class Scheduler(str, Enum):
 
 
 DEFAULT_SCHEDULER = Scheduler.NUMA
-_TOPOLOGY_KINDS = {Scheduler.NUMA: NRT, Scheduler.VOLCANO: NUMATOPOLOGY}

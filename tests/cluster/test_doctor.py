@@ -1,8 +1,8 @@
 import pytest
 
 from nemo_numa._cluster import names
-from nemo_numa._cluster.doctor.hosts import check_hosts
-from nemo_numa._cluster.doctor.topologies import check_topologies
+from nemo_numa._cluster.doctor.hosts import check_numa_nodes
+from nemo_numa._cluster.doctor.topologies import check_objects, check_zones
 from nemo_numa._cluster.model.nodes import read_inventory
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.names import Scheduler
@@ -90,16 +90,21 @@ def test_someone_who_may_only_read_nodes_gets_those_answers(plane, tmp_path, mon
     ],
 )
 def test_each_fault_of_a_node_has_its_finding(objects, expected, word):
-    inventory = read_inventory([as_object(found, "test") for found in (node("a"), node("b"), *objects)], Scheduler.NUMA)
-    findings = [found for found in check_topologies(inventory.nodes, Scheduler.NUMA) if found.status != "PASS"]
-    assert {found.check: found.status for found in findings} == expected
-    assert word in f"{findings[0].detail} {findings[0].remedy}"
-    assert "b" in findings[0].nodes
+    findings = findings_for(node("a"), node("b"), *objects)
+    faults = {check: found for check, found in findings.items() if found.status != "PASS"}
+    assert {check: found.status for check, found in faults.items()} == expected
+    first, *_ = faults.values()
+    assert word in f"{first.detail} {first.remedy}"
+    assert "b" in first.nodes
 
 
 def findings_for(*objects, scheduler=Scheduler.NUMA):
     nodes = read_inventory([as_object(found, "test") for found in objects], scheduler).nodes
-    return {found.check: found for found in (*check_topologies(nodes, scheduler), *check_hosts(nodes))}
+    return {
+        "topology-objects": check_objects(nodes, scheduler),
+        **check_zones(nodes, scheduler),
+        "numa-nodes": check_numa_nodes(nodes),
+    }
 
 
 def test_old_kernels_are_named_where_the_static_cpu_manager_runs(plane):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from nemo_numa._cluster import names
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
+from nemo_numa._cluster.doctor.findings import CheckResult
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
@@ -151,20 +151,20 @@ TOPOLOGY = read_node_resource_topology(as_object(nrt(), "test"))
     ],
 )
 def test_what_a_misaligned_job_is_told(seen, word):
-    finding = results.judge_aligned("job", seen, 2, TOPOLOGY)
-    assert finding.status is CheckStatus.FAIL
+    finding = results.judge_aligned(seen, 2, TOPOLOGY)
+    assert finding.status == "FAIL"
     assert word in finding.remedy
 
 
 def test_a_map_that_contradicts_the_topology_object_fails():
-    finding = results.judge_map("probe", results.ProbeResult({str(gpu): 0 for gpu in range(8)}, [0], [0]), TOPOLOGY)
-    assert finding.status is CheckStatus.FAIL
+    finding = results.judge_map(results.ProbeResult({str(gpu): 0 for gpu in range(8)}, [0], [0]), TOPOLOGY)
+    assert finding.status == "FAIL"
     assert "8 on NUMA node 0; but" in finding.detail
 
 
 def test_outside_text_stays_text_in_the_summary(tmp_path):
-    finding = ClusterCheck("probe", CheckStatus.FAIL, "a|b\n# <img> [x](y)")
-    EvidenceFolder(tmp_path).summarize({"Context": "`*c*`"}, [finding], "FAIL")
+    finding = CheckResult("FAIL", "a|b\n# <img> [x](y)")
+    EvidenceFolder(tmp_path).summarize({"Context": "`*c*`"}, {"probe": finding}, "FAIL")
     summary = (tmp_path / "summary.md").read_text()
     assert "- Context: \\`\\*c\\*\\`\n" in summary
     assert "| probe | FAIL | a\\|b\\\\n\\# \\<img\\> \\[x\\](y) |  |\n" in summary

@@ -11,26 +11,27 @@ from nemo_numa._cli.cluster import options
 from nemo_numa._cli.cluster.options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
 from nemo_numa._cluster.connection import ClusterTarget, connect
-from nemo_numa._cluster.doctor.examine import examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
+from nemo_numa._cluster.doctor.examine import examine
+from nemo_numa._cluster.doctor.findings import CheckResult, Findings, any_failed
 from nemo_numa._cluster.verify import run
 from nemo_numa._cluster.verify.pods import DEFAULT_IMAGE
 from nemo_numa._cluster.verify.workspace import plan_cleanup
 from nemo_numa._rank.errors import EXIT_FINDING
 
-_STYLES = {CheckStatus.PASS: "green", CheckStatus.WARN: "yellow", CheckStatus.FAIL: "bold red", CheckStatus.SKIP: "dim"}
+_STYLES = {"PASS": "green", "WARN": "yellow", "FAIL": "bold red", "SKIP": "dim"}
 
 
-def _show(finding: ClusterCheck, *, stderr: bool = False) -> None:
-    line = styled(finding.status.value, _STYLES[finding.status]) + styled(f"  {finding.check:<17} {finding.detail}")
+def _show(check: str, finding: CheckResult, *, stderr: bool = False) -> None:
+    line = styled(finding.status, _STYLES[finding.status]) + styled(f"  {check:<17} {finding.detail}")
     console(stderr=stderr).print(line, soft_wrap=True)
     if finding.remedy:
         say(f"{'':<24}Remedy: {finding.remedy}", stderr=stderr)
 
 
-def _finish(findings: list[ClusterCheck], ok: bool, as_json: bool, **facts: object) -> None:
+def _finish(findings: Findings, ok: bool, as_json: bool, **facts: object) -> None:
     if as_json:
-        print_json({**facts, "ok": ok, "checks": [asdict(finding) for finding in findings]})
+        checks = [{"check": check, **asdict(finding)} for check, finding in findings.items()]
+        print_json({**facts, "ok": ok, "checks": checks})
     raise typer.Exit(0 if ok else EXIT_FINDING)
 
 
@@ -48,13 +49,13 @@ def doctor(
       nemo-numa cluster doctor --context training
     """
     cluster = connect(target)
-    scheduler = scheduler or installed_scheduler(cluster)
-    findings = examine(cluster, target, scheduler).findings
+    examination = examine(cluster, scheduler)
+    name, findings = examination.scheduler.value, examination.findings
     if not as_json:
-        say(f"{scheduler.value} in context {cluster.context}", "bold")
-        for finding in findings:
-            _show(finding)
-    _finish(findings, not any_failed(findings), as_json, context=cluster.context, scheduler=scheduler.value)
+        say(f"{name} in context {cluster.context}", "bold")
+        for check, finding in findings.items():
+            _show(check, finding)
+    _finish(findings, not any_failed(findings), as_json, context=cluster.context, scheduler=name)
 
 
 @with_target
@@ -95,7 +96,7 @@ def verify(
         options.confirm(yes)
 
     request = run.VerifyRequest(scheduler, node, image, runtime_class, out, timeout)
-    result = run.verify(cluster, target, request, partial(_show, stderr=as_json), options.progress, confirm)
+    result = run.verify(cluster, request, partial(_show, stderr=as_json), options.progress, confirm)
     if not as_json:
         say(f"Result: {result.verdict}. Evidence: {result.folder / 'summary.md'}")
     facts = {"scheduler": result.scheduler.value, "node": result.node, "evidence": str(result.folder)}

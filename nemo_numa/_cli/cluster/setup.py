@@ -25,39 +25,6 @@ from nemo_numa._rank.errors import InputError
 _Text = str | None
 _Texts = list[str] | None
 _Scheduler = Annotated[Scheduler, typer.Option(help="The name that pods put in schedulerName.")]
-_Namespace = Annotated[_Text, typer.Option(metavar="NAME", help="Default: numa-scheduler, or volcano-system.")]
-_Policy = Annotated[Policy, typer.Option(help="The kubelets' policy, which Volcano's pods must also name.")]
-_GpuNodes = Annotated[
-    _Texts,
-    typer.Option(
-        metavar="KEY=VALUE",
-        help=f"The GPU nodes. Default: {NVIDIA.node_label}, or {AMD.node_label} if install finds only AMD GPUs.",
-    ),
-]
-_InfraNodes = Annotated[_Texts, typer.Option(metavar="KEY=VALUE", help="Where the scheduler runs.")]
-_Tolerations = Annotated[
-    _Texts, typer.Option(metavar="KEY[=VALUE][:EFFECT]", help="A taint that the scheduler's pod tolerates.")
-]
-_SchedulerImage = Annotated[
-    _Text, typer.Option(metavar="IMAGE:TAG", help="The scheduler's image, in place of the chart's.")
-]
-_ExporterImage = Annotated[
-    _Text, typer.Option(metavar="IMAGE:TAG", help="The image of NFD, or of Volcano's resource-exporter.")
-]
-_VolcanoGpus = Annotated[
-    bool, typer.Option("--volcano-gpus", help="The two images have Volcano's unmerged GPU support.")
-]
-_KubeletConfig = Annotated[
-    _Text, typer.Option(metavar="PATH", help="The kubelet's file on the GPU nodes, which NFD reads before 1.33.")
-]
-_NfdChart = Annotated[_Text, typer.Option(metavar="PATH", help="A local copy or mirror of NFD's chart.")]
-_SchedulerChart = Annotated[
-    _Text, typer.Option(metavar="PATH", help="A local copy or mirror of the scheduler's chart.")
-]
-_ChartVersion = Annotated[
-    _Text,
-    typer.Option(metavar="VERSION", help="The version of the scheduler's chart. Default: one that suits the cluster."),
-]
 _Timeout = Annotated[
     int, typer.Option(min=1, max=86400, metavar="SECONDS", help="The time limit for each Helm command.")
 ]
@@ -66,18 +33,45 @@ _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be
 
 def _settings(
     scheduler: _Scheduler = DEFAULT_SCHEDULER,
-    namespace: _Namespace = None,
-    policy: _Policy = Policy.SINGLE_NUMA_NODE,
-    gpu_node_selector: _GpuNodes = None,
-    infra_node_selector: _InfraNodes = None,
-    infra_toleration: _Tolerations = None,
-    scheduler_image: _SchedulerImage = None,
-    exporter_image: _ExporterImage = None,
-    volcano_gpus: _VolcanoGpus = False,
-    kubelet_config: _KubeletConfig = None,
-    nfd_chart: _NfdChart = None,
-    scheduler_chart: _SchedulerChart = None,
-    chart_version: _ChartVersion = None,
+    namespace: Annotated[
+        _Text, typer.Option(metavar="NAME", help="Default: numa-scheduler, or volcano-system.")
+    ] = None,
+    policy: Annotated[
+        Policy, typer.Option(help="The kubelets' policy, which Volcano's pods must also name.")
+    ] = Policy.SINGLE_NUMA_NODE,
+    gpu_node_selector: Annotated[
+        _Texts,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help=f"The GPU nodes. Default: {NVIDIA.node_label}, or {AMD.node_label} if install finds only AMD GPUs.",
+        ),
+    ] = None,
+    infra_node_selector: Annotated[_Texts, typer.Option(metavar="KEY=VALUE", help="Where the scheduler runs.")] = None,
+    infra_toleration: Annotated[
+        _Texts, typer.Option(metavar="KEY[=VALUE][:EFFECT]", help="A taint that the scheduler's pod tolerates.")
+    ] = None,
+    scheduler_image: Annotated[
+        _Text, typer.Option(metavar="IMAGE:TAG", help="The scheduler's image, in place of the chart's.")
+    ] = None,
+    exporter_image: Annotated[
+        _Text, typer.Option(metavar="IMAGE:TAG", help="The image of NFD, or of Volcano's resource-exporter.")
+    ] = None,
+    volcano_gpus: Annotated[
+        bool, typer.Option("--volcano-gpus", help="The two images have Volcano's unmerged GPU support.")
+    ] = False,
+    kubelet_config: Annotated[
+        _Text, typer.Option(metavar="PATH", help="The kubelet's file on the GPU nodes, which NFD reads before 1.33.")
+    ] = None,
+    nfd_chart: Annotated[_Text, typer.Option(metavar="PATH", help="A local copy or mirror of NFD's chart.")] = None,
+    scheduler_chart: Annotated[
+        _Text, typer.Option(metavar="PATH", help="A local copy or mirror of the scheduler's chart.")
+    ] = None,
+    chart_version: Annotated[
+        _Text,
+        typer.Option(
+            metavar="VERSION", help="The version of the scheduler's chart. Default: one that suits the cluster."
+        ),
+    ] = None,
 ) -> InstallSettings:
     """The flags that `render` and `install` share."""
     return InstallSettings(
@@ -157,7 +151,7 @@ def install(
     cluster = connect(target)
     changes = Changes()
     if not runtime_only:
-        add_components(changes, cluster, helm.Helm(target, cluster.context, timeout), settings, reset)
+        add_components(changes, cluster, helm.Helm(cluster, timeout), settings, reset)
     add_runtimes(changes, cluster, settings, runtime or [])
     closing = "Done. Once the pods have started, check with: nemo-numa cluster doctor"
     carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)
@@ -180,6 +174,6 @@ def uninstall(
       nemo-numa cluster uninstall --scheduler volcano
     """
     cluster = connect(target)
-    changes = plan_uninstall(cluster, helm.Helm(target, cluster.context, timeout), scheduler)
+    changes = plan_uninstall(cluster, helm.Helm(cluster, timeout), scheduler)
     closing = f"Done. Pods that name {scheduler.value} will now stay Pending."
     carry_out(changes, cluster, yes=yes, dry_run=dry_run, as_json=as_json, closing=closing)

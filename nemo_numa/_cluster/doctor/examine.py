@@ -4,16 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.api import ClusterApi
-from nemo_numa._cluster.connection import ClusterTarget
-from nemo_numa._cluster.doctor import components, gpu_use
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
-from nemo_numa._cluster.doctor.hosts import check_hosts
-from nemo_numa._cluster.doctor.topologies import check_topologies
+from nemo_numa._cluster.doctor import components, hosts, topologies
+from nemo_numa._cluster.doctor.findings import CheckResult, Findings
 from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.fit.object_source import LiveCluster
 from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.helm.program import Helm
-from nemo_numa._cluster.model.nodes import ClusterNode, Inventory, read_inventory
+from nemo_numa._cluster.model.nodes import ClusterNode, read_inventory
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.names import DEFAULT_SCHEDULER, NODE, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
@@ -22,22 +19,23 @@ from nemo_numa._rank.errors import InputError
 
 @dataclass(frozen=True)
 class Examination:
-    findings: list[ClusterCheck]
-    inventory: Inventory
+    scheduler: Scheduler
+    findings: Findings
+    nodes: list[ClusterNode]
     topology_objects: list[Object]
 
 
-def _attempt(check: str, run: Callable[[], ClusterCheck]) -> ClusterCheck:
+def _attempt(run: Callable[[], CheckResult]) -> CheckResult:
     """Run one check, or skip it. A user who may not read everything, or has no Helm, still gets the other answers."""
     try:
         return run()
     except InputError as error:
         if error.code not in ("forbidden", "missing-helm", "helm-failed"):
             raise
-        return ClusterCheck(check, CheckStatus.SKIP, error.cause, error.remedy)
+        return CheckResult("SKIP", error.cause, error.remedy)
 
 
-def installed_scheduler(cluster: ClusterApi) -> Scheduler:
+def _installed_scheduler(cluster: ClusterApi) -> Scheduler:
     """The scheduler that has topology objects. A CRD alone says little, because other tools install the CRDs too."""
     served = [one for one in Scheduler if cluster.serves(one.topology_kind)]
     for scheduler in served:
@@ -62,22 +60,25 @@ def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[Cluste
     return marked
 
 
-def examine(cluster: ClusterApi, target: ClusterTarget, scheduler: Scheduler) -> Examination:
-    nodes = list(cluster.list(NODE))
+def examine(cluster: ClusterApi, wanted: Scheduler | None) -> Examination:
+    scheduler = wanted or _installed_scheduler(cluster)
+    node_objects = list(cluster.list(NODE))
     crd = components.check_crd(cluster, scheduler)
-    topologies = list(cluster.list(scheduler.topology_kind)) if crd.status is CheckStatus.PASS else []
-    inventory = read_inventory([as_object(found, "the cluster") for found in nodes + topologies], scheduler)
-    inventory = replace(inventory, nodes=_with_dra_gpus(cluster, inventory.nodes))
-    timeout = max(int(target.timeout), 1)
-    findings = [
-        _attempt("releases", lambda: components.check_releases(Helm(target, cluster.context, timeout), scheduler)),
-        crd,
-        _attempt("exporter", lambda: components.check_exporter(cluster, scheduler)),
-        _attempt("scheduler", lambda: components.check_scheduler(cluster, scheduler)),
-        *check_topologies(inventory.nodes, scheduler),
-        _attempt("trainer", lambda: components.check_trainer(cluster)),
-        *check_hosts(inventory.nodes),
-    ]
+    topology_objects = list(cluster.list(scheduler.topology_kind)) if crd.status == "PASS" else []
+    inventory = read_inventory([as_object(one, "the cluster") for one in node_objects + topology_objects], scheduler)
+    nodes = _with_dra_gpus(cluster, inventory.nodes)
+    gpu_nodes = [node for node in nodes if node.is_gpu_node]
+    findings = {
+        "releases": _attempt(lambda: components.check_releases(Helm(cluster, int(cluster.timeout)), scheduler)),
+        "crd": crd,
+        "exporter": _attempt(lambda: components.check_exporter(cluster, scheduler)),
+        "scheduler": _attempt(lambda: components.check_scheduler(cluster, scheduler)),
+        "topology-objects": topologies.check_objects(gpu_nodes, scheduler),
+        **topologies.check_zones(gpu_nodes, scheduler),
+        "trainer": _attempt(lambda: components.check_trainer(cluster)),
+        "kernel": hosts.check_kernel(gpu_nodes),
+        "numa-nodes": hosts.check_numa_nodes(gpu_nodes),
+    }
     if remedy := PROFILES[scheduler].gpu_exporter_remedy:
-        findings.append(_attempt(gpu_use.CHECK, lambda: gpu_use.check_gpu_use(cluster, inventory.nodes, remedy)))
-    return Examination(findings, inventory, topologies)
+        findings["gpu-use"] = _attempt(lambda: topologies.check_gpu_use(cluster, nodes, remedy))
+    return Examination(scheduler, findings, nodes, topology_objects)

@@ -1,33 +1,29 @@
-"""The result of one check of `cluster doctor` or `cluster verify`."""
+"""The results of the checks of `cluster doctor` and `cluster verify`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum
+from typing import Literal
 
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._notices import some_names
 
-
-class CheckStatus(str, Enum):
-    PASS = "PASS"
-    WARN = "WARN"
-    FAIL = "FAIL"
-    SKIP = "SKIP"
+Status = Literal["PASS", "WARN", "FAIL", "SKIP"]
 
 
 @dataclass(frozen=True)
-class ClusterCheck:
-    check: str
-    status: CheckStatus
+class CheckResult:
+    status: Status
     detail: str
     remedy: str | None = None
     nodes: tuple[str, ...] = ()  # All the nodes that the finding concerns. `detail` names only a few.
 
 
-def about_nodes(check: str, status: CheckStatus, nodes: list[ClusterNode], problem: str, remedy: str) -> ClusterCheck:
+Findings = dict[str, CheckResult]  # By the check's name, in the order in which they are shown.
+
+
+def about_nodes(status: Status, nodes: list[ClusterNode], problem: str, remedy: str) -> CheckResult:
     names = [node.name for node in nodes]
-    return ClusterCheck(check, status, f"{some_names(names)}: {problem}", remedy, tuple(names))
+    return CheckResult(status, f"{some_names(names)}: {problem}", remedy, tuple(names))
 
 
-def any_failed(findings: Iterable[ClusterCheck]) -> bool:
-    return any(finding.status is CheckStatus.FAIL for finding in findings)
+def any_failed(findings: Findings) -> bool:
+    return any(finding.status == "FAIL" for finding in findings.values())

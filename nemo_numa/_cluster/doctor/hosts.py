@@ -2,7 +2,7 @@
 
 import re
 
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, about_nodes
+from nemo_numa._cluster.doctor.findings import CheckResult, about_nodes
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.setup.manifests import MANY_NUMA_NODES, MOST_NUMA_NODES
 from nemo_numa._rank.hazards import CPUSET_CURES
@@ -11,17 +11,15 @@ from nemo_numa._rank.host.cgroup import kernel_forgets_masks
 _GRACE_SUPERCHIP = re.compile(r"\bG[HB][23]00\b")
 
 
-def _kernel(nodes: list[ClusterNode]) -> ClusterCheck:
+def check_kernel(nodes: list[ClusterNode]) -> CheckResult:
     static = [node for node in nodes if node.topology and node.topology.static_cpus]
     if affected := [node for node in static if kernel_forgets_masks(node.kernel)]:
         problem = (
             "the static CPU manager rewrites cpusets whenever a Guaranteed pod comes or goes, and on a kernel "
             "before 6.2 that erases a rank's CPU affinity; only a rank that nemo_numa has bound gets it back"
         )
-        return about_nodes("kernel", CheckStatus.WARN, affected, problem, CPUSET_CURES)
-    return ClusterCheck(
-        "kernel", CheckStatus.PASS, "no GPU node reports both the static CPU manager and a kernel before 6.2"
-    )
+        return about_nodes("WARN", affected, problem, CPUSET_CURES)
+    return CheckResult("PASS", "no GPU node reports both the static CPU manager and a kernel before 6.2")
 
 
 def _has_many_numa_nodes(node: ClusterNode) -> bool:
@@ -31,14 +29,7 @@ def _has_many_numa_nodes(node: ClusterNode) -> bool:
     return node.topology is not None and len(node.topology.zones) > MOST_NUMA_NODES
 
 
-def _numa_nodes(nodes: list[ClusterNode]) -> ClusterCheck:
+def check_numa_nodes(nodes: list[ClusterNode]) -> CheckResult:
     if large := list(filter(_has_many_numa_nodes, nodes)):
-        return about_nodes("numa-nodes", CheckStatus.WARN, large, MANY_NUMA_NODES.cause, MANY_NUMA_NODES.remedy)
-    return ClusterCheck(
-        "numa-nodes", CheckStatus.PASS, f"no GPU node is known to have over {MOST_NUMA_NODES} NUMA nodes"
-    )
-
-
-def check_hosts(nodes: list[ClusterNode]) -> list[ClusterCheck]:
-    gpu_nodes = [node for node in nodes if node.is_gpu_node]
-    return [_kernel(gpu_nodes), _numa_nodes(gpu_nodes)]
+        return about_nodes("WARN", large, MANY_NUMA_NODES.cause, MANY_NUMA_NODES.remedy)
+    return CheckResult("PASS", f"no GPU node is known to have over {MOST_NUMA_NODES} NUMA nodes")

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from typing import Any
 
-from nemo_numa._cluster.connection import IN_CLUSTER, ClusterTarget
+from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.helm.charts import Release
 from nemo_numa._cluster.names import Object
 from nemo_numa._cluster.yaml_text import to_yaml
@@ -19,23 +19,19 @@ _EXTRA_SECONDS = 30  # Helm gets this long to report its own time-out, which say
 _EVERY_STATE = ("--deployed", "--failed", "--pending", "--uninstalling")  # Helm 4 has no --all.
 
 
-def find_helm() -> str:
-    program = shutil.which("helm")
-    if program is None:
-        remedy = "install Helm 3.13 or later, or use nemo-numa cluster render"
-        raise InputError("missing-helm", "helm is not on the PATH", remedy)
-    return os.path.abspath(program)
-
-
 class Helm:
-    def __init__(self, target: ClusterTarget, context: str, timeout: int = DEFAULT_TIMEOUT) -> None:
-        self._command = [find_helm()]
+    def __init__(self, cluster: ClusterApi, timeout: int) -> None:
+        program = shutil.which("helm")
+        if program is None:
+            remedy = "install Helm 3.13 or later, or use nemo-numa cluster render"
+            raise InputError("missing-helm", "helm is not on the PATH", remedy)
+        self._command = [os.path.abspath(program)]
         self._timeout = timeout
         # Variables such as HELM_KUBEAPISERVER would send Helm to another cluster than the one that the user confirmed.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
-        if context != IN_CLUSTER:
-            self._command.append(f"--kube-context={context}")
-            self._environment["KUBECONFIG"] = os.pathsep.join(map(os.path.abspath, target.files))
+        if cluster.kubeconfigs:  # Otherwise Helm, too, uses the pod's service account.
+            self._command.append(f"--kube-context={cluster.context}")
+            self._environment["KUBECONFIG"] = os.pathsep.join(map(os.path.abspath, cluster.kubeconfigs))
 
     def _start(self, arguments: tuple[str, ...], stdin: str) -> ToolResult:
         # Helm 3 would take a folder in the working directory that has the chart's name, in spite of --repo.

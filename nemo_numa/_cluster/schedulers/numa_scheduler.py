@@ -56,7 +56,7 @@ class NumaScheduler(Profile):
         ]
 
     def for_kubelets(self, settings: InstallSettings, versions: list[str]) -> InstallSettings:
-        old = [version for version in versions if _must_read_file(minor_of(version))]
+        old = [version for version in versions if _must_read_file(version)]
         if settings.kubelet_config or not old:
             return settings
         # A suffix, as in v1.32.9-eks-1 or v1.32.9+k3s1, marks a distribution with a layout of its own.
@@ -65,18 +65,19 @@ class NumaScheduler(Profile):
             raise InputError("invalid-option", cause, "add --kubelet-config, with the path in the kubelet's --config")
         return replace(settings, kubelet_config=_KUBEADM_CONFIG)
 
-    def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
-        if _must_read_file(kubelet_minor):
+    def exporter_obstacle(self, kubelet_versions: list[str]) -> str | None:
+        if any(map(_must_read_file, kubelet_versions)):
             return f"before kubelet 1.33 the updater reads --kubelet-config, which is {_KUBEADM_CONFIG} by default"
         return None
 
 
-def _must_read_file(kubelet_minor: int | None) -> bool:
+def _must_read_file(kubelet_version: str) -> bool:
     """Whether the updater has to take the kubelet's policy from the kubelet's file, rather than ask for it.
 
     Kubelets before 1.33 answer only a caller with the permission nodes/proxy, which also allows exec in any pod.
     """
-    return kubelet_minor is not None and kubelet_minor < 33
+    minor = minor_of(kubelet_version)
+    return minor is not None and minor < 33
 
 
 def _version_for(kubernetes_version: str) -> str:

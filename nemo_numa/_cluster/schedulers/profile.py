@@ -60,8 +60,8 @@ class Profile(ABC):
         """The objects that the topology exporter needs and that no chart provides."""
         return []
 
-    def exporter_obstacle(self, kubelet_minor: int | None) -> str | None:
-        """A hint for the user, if a kubelet of this version is known to keep the exporter from publishing."""
+    def exporter_obstacle(self, kubelet_versions: list[str]) -> str | None:
+        """A hint for the user, if a kubelet of one of these versions is known to keep the exporter from publishing."""
         return None
 
     def pod_annotations(self, policy: Policy) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from nemo_numa._cluster.doctor.findings import ClusterCheck
+from nemo_numa._cluster.doctor.findings import Findings
 from nemo_numa._files.outputs import save_text, writing
 from nemo_numa._rank.errors import InputError, one_line
 
@@ -31,13 +31,13 @@ class EvidenceFolder:
         save_text(self.folder / name, text, _REMEDY)
         self._names.append(name)
 
-    def summarize(self, facts: dict[str, str], findings: list[ClusterCheck], result: str) -> None:
+    def summarize(self, facts: dict[str, str], findings: Findings, result: str) -> None:
         lines = [f"## NUMA alignment on Kubernetes: {result}", ""]
         for name, value in facts.items():
             lines.append(f"- {name}: {_escaped(value)}")
         lines += ["", "| Check | Result | Detail | Remedy |", "|---|---|---|---|"]
-        for finding in findings:
-            cells = (finding.check, finding.status.value, finding.detail, finding.remedy or "")
+        for check, finding in findings.items():
+            cells = (check, finding.status, finding.detail, finding.remedy or "")
             lines.append(f"| {' | '.join(map(_escaped, cells))} |")
         files = ", ".join(f"`{name}`" for name in self._names)
         lines += ["", f"Evidence: {files}"]

@@ -7,9 +7,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from nemo_numa._cluster.api import ApiError, ClusterApi
-from nemo_numa._cluster.connection import ClusterTarget
-from nemo_numa._cluster.doctor.examine import Examination, examine, installed_scheduler
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck, any_failed
+from nemo_numa._cluster.doctor.examine import Examination, examine
+from nemo_numa._cluster.doctor.findings import CheckResult, Findings, any_failed
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE
@@ -43,7 +42,7 @@ class VerifyRequest:
 class Verification:
     scheduler: Scheduler
     node: str | None
-    findings: list[ClusterCheck]
+    findings: Findings
     folder: Path
     verdict: str  # PASS, FAIL or INCOMPLETE.
 
@@ -64,11 +63,11 @@ class _Candidate:
 
 def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | str:
     """The best node for the pods, or else the reason why no pod is worth starting."""
-    for finding in examination.findings:
-        if finding.check in ("crd", "scheduler") and finding.status is CheckStatus.FAIL:
-            return f"the {finding.check} check failed"
+    for check in ("crd", "scheduler"):
+        if examination.findings[check].status == "FAIL":
+            return f"the {check} check failed"
     candidates = []
-    for node in examination.inventory.nodes:
+    for node in examination.nodes:
         if wanted in (None, node.name) and node.gpus and node.topology and not node.out_of_service:
             candidates.append(_Candidate(node, node.topology))
     if candidates:
@@ -76,53 +75,48 @@ def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | s
     if wanted:
         cause = f"{wanted} is not a schedulable GPU node with a topology object"
         raise InputError("invalid-option", cause, "see nemo-numa cluster doctor, or leave out --node")
-    if any(node.has_dra_gpus for node in examination.inventory.nodes):
+    if any(node.has_dra_gpus for node in examination.nodes):
         return "the GPUs come from DRA, and these pods test only GPUs from a device plugin"
     return "no schedulable GPU node has a topology object"
 
 
-def _take_steps(steps: Steps, report: Callable[[ClusterCheck], None]) -> None:
+def _take_steps(steps: Steps, report: Callable[[str, CheckResult], None]) -> None:
     """Run each step in a temporary namespace. A step that the server refuses does not stop the later steps."""
     in_order = {PROBE: steps.probe, ALIGNED: steps.aligned, SPANNING: steps.spanning, LOG: steps.scheduler_log}
     with workspace(steps.cluster, steps.maker.namespace, steps.maker.lifetime):
         for check, step in in_order.items():
             runs_a_pod = check != LOG
             if runs_a_pod and time.monotonic() >= steps.deadline:
-                report(
-                    ClusterCheck(check, CheckStatus.FAIL, "the time was up before this check began", "raise --timeout")
-                )
+                report(check, CheckResult("FAIL", "the time was up before this check began", "raise --timeout"))
                 continue
             try:
-                report(step())
+                report(check, step())
             except ApiError as error:
                 if error.status == 401:
                     raise
-                report(
-                    ClusterCheck(check, CheckStatus.FAIL if runs_a_pod else CheckStatus.SKIP, error.cause, error.remedy)
-                )
+                report(check, CheckResult("FAIL" if runs_a_pod else "SKIP", error.cause, error.remedy))
 
 
-def _verdict(findings: list[ClusterCheck]) -> str:
+def _verdict(findings: Findings) -> str:
     """The three pods are the proof, so none may be skipped. The other checks only prepare or explain them."""
     if any_failed(findings):
         return "FAIL"
-    taken = {finding.check for finding in findings if finding.status is not CheckStatus.SKIP}
-    return "PASS" if taken >= {PROBE, ALIGNED, SPANNING} else "INCOMPLETE"
+    skipped = any(findings[check].status == "SKIP" for check in (PROBE, ALIGNED, SPANNING))
+    return "INCOMPLETE" if skipped else "PASS"
 
 
 def verify(
     cluster: ClusterApi,
-    target: ClusterTarget,
     request: VerifyRequest,
-    show: Callable[[ClusterCheck], None],
+    show: Callable[[str, CheckResult], None],
     progress: Callable[[str], None],
     confirm: Callable[[str], None],
 ) -> Verification:
     """`confirm` gets the planned action, and raises unless the user agrees."""
     now = datetime.now(timezone.utc)
     evidence = EvidenceFolder(request.folder or Path(f"nemo-numa-verify-{now:%Y%m%d-%H%M%S}"))
-    scheduler = request.scheduler or installed_scheduler(cluster)
-    examination = examine(cluster, target, scheduler)
+    examination = examine(cluster, request.scheduler)
+    scheduler = examination.scheduler
     chosen = _choose_node(examination, request.node)
     name = chosen.node.name if isinstance(chosen, _Candidate) else None
     facts = {
@@ -133,19 +127,19 @@ def verify(
         "Started": f"{now:%Y-%m-%d %H:%M} UTC",
         "nemo-numa": VERSION,
     }
-    findings: list[ClusterCheck] = []
+    findings: Findings = {}
 
-    def report(finding: ClusterCheck) -> None:
-        findings.append(finding)
-        show(finding)
+    def report(check: str, finding: CheckResult) -> None:
+        findings[check] = finding
+        show(check, finding)
 
-    for finding in examination.findings:
-        report(finding)
+    for check, finding in examination.findings.items():
+        report(check, finding)
     namespace = new_namespace_name()
     if name:
         confirm(f"create Namespace {namespace}, run three short pods on {name}, and delete the namespace")
     evidence.save("topology.yaml", to_yaml({"apiVersion": "v1", "kind": "List", "items": examination.topology_objects}))
-    finished = False
+    verdict = "stopped early"
     try:
         if isinstance(chosen, _Candidate):
             node, topology = chosen.node, chosen.topology
@@ -156,8 +150,8 @@ def verify(
             _take_steps(steps, report)
         else:
             for check in (PROBE, ALIGNED, SPANNING, LOG):
-                report(ClusterCheck(check, CheckStatus.SKIP, chosen))
-        finished = True
+                report(check, CheckResult("SKIP", chosen))
+        verdict = _verdict(findings)
     finally:
-        evidence.summarize(facts, findings, _verdict(findings) if finished else "stopped early")
-    return Verification(scheduler, name, findings, evidence.folder, _verdict(findings))
+        evidence.summarize(facts, findings, verdict)
+    return Verification(scheduler, name, findings, evidence.folder, verdict)

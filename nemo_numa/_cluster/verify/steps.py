@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.api import ClusterApi
-from nemo_numa._cluster.doctor.findings import CheckStatus, ClusterCheck
+from nemo_numa._cluster.doctor.findings import CheckResult
 from nemo_numa._cluster.fit.verdict import NodeFit, judge
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.objects import as_object
@@ -31,13 +31,13 @@ _LOG_MARGIN_SECONDS = 6
 _READ_THE_EVIDENCE = "see the pod's status and log in the evidence folder"
 
 
-def _no_answer(check: str, outcome: PodState) -> ClusterCheck:
+def _no_answer(outcome: PodState) -> CheckResult:
     remedy = _READ_THE_EVIDENCE if outcome.ended else f"raise --timeout, or {_READ_THE_EVIDENCE}"
-    return ClusterCheck(check, CheckStatus.FAIL, outcome.explanation, remedy)
+    return CheckResult("FAIL", outcome.explanation, remedy)
 
 
-def _busy(check: str, reason: str) -> ClusterCheck:
-    return ClusterCheck(check, CheckStatus.SKIP, f"the node is busy: {reason}", "try later, or another --node")
+def _busy(reason: str) -> CheckResult:
+    return CheckResult("SKIP", f"the node is busy: {reason}", "try later, or another --node")
 
 
 @dataclass
@@ -65,60 +65,52 @@ class Steps:
     def _predict(self, manifest: Object) -> NodeFit:
         return judge(read_pod(as_object(manifest, "verify's pod")), self.node, self.maker.scheduler)
 
-    def probe(self) -> ClusterCheck:
+    def probe(self) -> CheckResult:
         """Are the GPUs where the topology object says?"""
         outcome = self._run(self.maker.probe(PROBE, self.node.name))
         if not (seen := ProbeResult.from_log(outcome.log)):
-            return _no_answer(PROBE, outcome)
+            return _no_answer(outcome)
         self.gpus_by_zone = self.gpus_by_zone or dict(seen.gpu_nodes)
-        return results.judge_map(PROBE, seen, self.topology)
+        return results.judge_map(seen, self.topology)
 
-    def aligned(self) -> ClusterCheck:
+    def aligned(self) -> CheckResult:
         """Does a job that fits one NUMA node get its GPUs, CPUs and memory there?"""
         gpus = min(ALIGNED_GPUS, max(self.gpus_by_zone.values(), default=self.node.gpus))
         manifest = self.maker.job(ALIGNED, self.node.name, self.topology.policy, gpus, guaranteed=True)
         predicted = self._predict(manifest)
         if predicted.verdict is Verdict.NEVER:
-            return ClusterCheck(
-                ALIGNED,
-                CheckStatus.FAIL,
-                f"the pod would stay Pending: {predicted.reason}",
-                "correct the node's kubelet settings, or choose another --node",
-            )
+            remedy = "correct the node's kubelet settings, or choose another --node"
+            return CheckResult("FAIL", f"the pod would stay Pending: {predicted.reason}", remedy)
         if not predicted.verdict.runs:
-            return _busy(ALIGNED, predicted.reason)
+            return _busy(predicted.reason)
         outcome = self._run(manifest)
         seen = ProbeResult.from_log(outcome.log)
-        return results.judge_aligned(ALIGNED, seen, gpus, self.topology) if seen else _no_answer(ALIGNED, outcome)
+        return results.judge_aligned(seen, gpus, self.topology) if seen else _no_answer(outcome)
 
-    def spanning(self) -> ClusterCheck:
+    def spanning(self) -> CheckResult:
         """Is a job that fits no NUMA node held back under single-numa-node, and run under the other policies?"""
         if len(self.gpus_by_zone) < 2:
-            return ClusterCheck(
-                SPANNING, CheckStatus.SKIP, "no GPUs on a second NUMA node are known, so no job has to span"
-            )
+            return CheckResult("SKIP", "no GPUs on a second NUMA node are known, so no job has to span")
         more_than_any_zone = max(self.gpus_by_zone.values()) + 1
         on_the_node = sum(self.gpus_by_zone.values())
         gpus = min(max(_SPANNING_GPUS, more_than_any_zone), on_the_node)
         must_hold = self.topology.policy is Policy.SINGLE_NUMA_NODE
         if must_hold and not self.topology.tracks(self.maker.gpu_resource):
-            return ClusterCheck(
-                SPANNING, CheckStatus.SKIP, "the scheduler sees no GPUs in the zones, so it can't hold this job"
-            )
+            return CheckResult("SKIP", "the scheduler sees no GPUs in the zones, so it can't hold this job")
         # A pod that is meant to run is Burstable. A restricted kubelet would refuse GPUs from two zones together with
         # 2 exclusive CPUs, which fit one zone.
         manifest = self.maker.job(SPANNING, self.node.name, self.topology.policy, gpus, guaranteed=must_hold)
         if not must_hold and not (predicted := self._predict(manifest)).verdict.runs:
-            return _busy(SPANNING, predicted.reason)
+            return _busy(predicted.reason)
         if must_hold and self.node.free(self.maker.gpu_resource) < gpus * ONE:
-            return _busy(SPANNING, f"with fewer than {gpus} GPUs free, any scheduler would hold the job")
+            return _busy(f"with fewer than {gpus} GPUs free, any scheduler would hold the job")
         outcome = self._run(manifest, lambda so_far: must_hold and bool(_HELD_FOR_ALIGNMENT.search(so_far.held)))
         if seen := ProbeResult.from_log(outcome.log):
-            return results.judge_spanning(SPANNING, seen, gpus, self.topology, self.gpus_by_zone)
+            return results.judge_spanning(seen, gpus, self.topology, self.gpus_by_zone)
         if must_hold and _HELD_FOR_ALIGNMENT.search(outcome.held):
             detail = f"{gpus} GPUs fit no NUMA node, and the scheduler holds the pod back: {outcome.held}"
-            return ClusterCheck(SPANNING, CheckStatus.PASS, detail)
-        return _no_answer(SPANNING, outcome)
+            return CheckResult("PASS", detail)
+        return _no_answer(outcome)
 
     def _lines_about_jobs(self, deployment: Object) -> list[str]:
         namespace = deployment["metadata"]["namespace"]
@@ -134,17 +126,17 @@ class Steps:
                     lines.append(line)
         return lines
 
-    def scheduler_log(self) -> ClusterCheck:
+    def scheduler_log(self) -> CheckResult:
         """Does the scheduler's log show that the NUMA plugin looked at those jobs?"""
         deployment = find_scheduler(self.cluster, self.maker.scheduler)
         if not (self.jobs_submitted and deployment):
-            return ClusterCheck(LOG, CheckStatus.SKIP, "no job went to the scheduler")
+            return CheckResult("SKIP", "no job went to the scheduler")
         lines = self._lines_about_jobs(deployment)
         self.evidence.save("scheduler.log", "".join(f"{line}\n" for line in lines))
         # Our own names contain "numa" and "align", so they are removed before the search.
         own_names = re.compile(f"{self.maker.namespace}|{self.maker.scheduler.value}|{ALIGNED}")
         numa_lines = [line for line in lines if _NUMA_LOG_LINE.search(own_names.sub("", line))]
         if numa_lines:
-            return ClusterCheck(LOG, CheckStatus.PASS, f"NUMA lines about the jobs: {len(numa_lines)}")
+            return CheckResult("PASS", f"NUMA lines about the jobs: {len(numa_lines)}")
         remedy = "raise the scheduler's log level, as the values from cluster render do"
-        return ClusterCheck(LOG, CheckStatus.SKIP, "the log has no NUMA lines about the jobs", remedy)
+        return CheckResult("SKIP", "the log has no NUMA lines about the jobs", remedy)
