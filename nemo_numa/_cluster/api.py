@@ -1,13 +1,27 @@
-"""Requests to the API server, as plain JSON. Every failure becomes one line, and every request has a time limit."""
+"""Requests to the API server, as plain JSON. Every failure becomes one line, and every request has a time limit.
+
+The `kubernetes` package sets up TLS, proxies and credentials. Requests then go straight to its urllib3 pool. The pool
+is alike in versions 31 to 37, whereas `ApiClient.call_api` takes other arguments from version 37 on.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterator
+import os
+import re
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from nemo_numa._cluster.client import Client
 from nemo_numa._cluster.names import POD, ApiKind, Object, Scheduler, api_root, kind_of
+from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
 DEFAULT_TIMEOUT = 20
@@ -15,6 +29,7 @@ PAGE_SIZE = 500
 _MESSAGE_LENGTH = 600
 _FIELD_MANAGER = "nemo-numa"
 _LIST_RESTARTS = 3
+_Value = TypeVar("_Value")
 
 
 class ApiError(InputError):
@@ -36,8 +51,52 @@ class MissingApi(InputError):
         return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
 
 
-class ClusterApi(Client):
+class ClusterApi:
     """The API of one cluster."""
+
+    def __init__(self, configuration: Any, context: str, timeout: float, kubeconfigs: Sequence[str] = ()) -> None:
+        """`configuration` is a `kubernetes.client.Configuration`, and `context` the cluster's name in messages."""
+        self._errors = import_extra("urllib3.exceptions", "cluster")
+        self._configuration = configuration
+        self._api_client = import_extra("kubernetes.client", "cluster").ApiClient(configuration)
+        self.timeout = timeout
+        self.kubeconfigs = kubeconfigs  # The files that the configuration was read from.
+        self.context = context
+        self.server: str = configuration.host
+
+    def _send(self, method: str, path: str, headers: dict[str, str], body: str | None) -> tuple[int, bytes]:
+        """Returns the answer's status and body."""
+        pool = self._api_client.rest_client.pool_manager
+        headers = {**self._api_client.default_headers, **headers}
+        try:
+            credentials = log_in(self._configuration.auth_settings, self.timeout)  # This renews a token.
+            for credential in credentials.values():
+                if credential["value"]:
+                    headers[credential["key"]] = credential["value"]
+            with warnings.catch_warnings():
+                # Only a kubeconfig with insecure-skip-tls-verify causes this warning, and kubectl is silent there too.
+                warnings.simplefilter("ignore", self._errors.InsecureRequestWarning)
+                response = pool.request(
+                    method,
+                    self.server + path,
+                    headers=headers,
+                    body=body,
+                    timeout=self.timeout,
+                    retries=_retry_while_busy(self.timeout),
+                    redirect=False,
+                )
+        except (self._errors.HTTPError, OSError) as error:
+            raise self._no_answer(getattr(error, "reason", None) or error) from None
+        return response.status, response.data
+
+    def _no_answer(self, reason: object) -> InputError:
+        without_reprs = re.sub(r"<[^>]*>[:,]? ?|HTTPS?Connection(Pool)?\([^)]*\): ", "", str(reason))
+        detail = f"context {self.context} at {self.server}: {without_reprs}"
+        if isinstance(reason, self._errors.SSLError):
+            remedy = "fetch a fresh kubeconfig: a certificate is expired or not trusted"
+            return InputError("tls-failed", f"no TLS session with {detail}", remedy)
+        remedy = "check the network and the context, or raise --request-timeout"
+        return InputError("unreachable", f"no answer from {detail}", remedy)
 
     def _refusal(self, action: str, status: int, body: bytes) -> ApiError:
         text = body.decode(errors="replace")
@@ -50,9 +109,8 @@ class ClusterApi(Client):
             cause = f"context {self.context} rejected the credentials, which may have expired"
             error = ApiError("unauthorized", cause, "log in again, or choose another context")
         elif status == 403:
-            error = ApiError(
-                "forbidden", f"context {self.context} denied a request: {quote}", "ask for that permission"
-            )
+            cause = f"context {self.context} denied a request: {quote}"
+            error = ApiError("forbidden", cause, "ask for that permission")
         elif status == 429:
             cause = f"context {self.context} is too busy for {action} (429): {quote}"
             error = ApiError("api-error", cause, "try again, or raise --request-timeout")
@@ -73,7 +131,7 @@ class ClusterApi(Client):
         content_type = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json, */*", "Content-Type": content_type}
         content = None if body is None else json.dumps(body)
-        status, answer = self.send(method, address, headers, content)
+        status, answer = self._send(method, address, headers, content)
         if not 200 <= status < 300:
             raise self._refusal(f"{method} {path}", status, answer)
         return answer
@@ -155,3 +213,42 @@ class ClusterApi(Client):
     def pod_log(self, name: str, namespace: str, **query: object) -> str:
         path = f"{POD.path(name, namespace)}/log"
         return self.read("GET", path, None, **query).decode(errors="replace")
+
+
+def _retry_while_busy(seconds: float) -> Any:
+    """Repeat only what the server turned away: a 429, or a 503 with Retry-After. Any other write may have been made."""
+    deadline = time.monotonic() + seconds
+
+    # Retry counts attempts and has no time limit, so it would obey a Retry-After of an hour.
+    class RetryUntilDeadline(import_extra("urllib3", "cluster").Retry):  # type: ignore[misc]
+        def is_exhausted(self) -> bool:
+            return bool(super().is_exhausted()) or time.monotonic() >= deadline
+
+        def sleep(self, response: Any) -> None:
+            time.sleep(min(self.get_retry_after(response) or 1, max(deadline - time.monotonic(), 0)))
+
+    return RetryUntilDeadline(
+        total=10_000, connect=0, read=0, other=0, status_forcelist=[429], allowed_methods=None, raise_on_status=False
+    )
+
+
+def log_in(fetch_credentials: Callable[[], _Value], timeout: float) -> _Value:
+    """The package would wait for a credential plugin or a login service without limit."""
+    result: futures.Future[_Value] = futures.Future()
+
+    def work() -> None:
+        try:
+            result.set_result(fetch_credentials())
+        except Exception as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)  # An executor's thread would hold up the program's exit.
+    thread.start()
+    if futures.wait([result], timeout).done:
+        return result.result()
+    with contextlib.suppress(OSError):
+        for plugin in Path(f"/proc/self/task/{thread.native_id}/children").read_text().split():
+            os.kill(int(plugin), signal.SIGKILL)
+    thread.join(1)  # It now logs the plugin's death, which must not follow our message.
+    cause = f"the kubeconfig's credential plugin or login service gave no answer in {timeout:g} s"
+    raise InputError("unauthorized", cause, "log in first, or raise --request-timeout")

@@ -1,12 +1,14 @@
 """Finding the cluster and the credentials, as kubectl does."""
 
+import logging
+import logging.handlers
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
 
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi
-from nemo_numa._cluster.client import kubeconfig_configuration, service_account_configuration
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ClusterApi, log_in
 from nemo_numa._extras import import_extra
 from nemo_numa._rank.errors import InputError
 
@@ -40,15 +42,37 @@ def _current_context(paths: list[str]) -> str:
     raise ValueError("no current-context is set" if paths else "there is no such file")
 
 
+def _read_kubeconfig(kubernetes: Any, paths: list[str], context: str, timeout: float) -> Any:
+    configuration = kubernetes.client.Configuration()
+    configuration.host = ""  # The package's default is localhost.
+    # If a credential plugin fails, the package only logs that, and goes on as an anonymous user.
+    complaints = logging.handlers.BufferingHandler(capacity=100)
+    complaints.setLevel(logging.ERROR)
+    logging.root.addHandler(complaints)
+    try:
+        log_in(lambda: kubernetes.config.load_kube_config(os.pathsep.join(paths), context, configuration), timeout)
+    finally:
+        logging.root.removeHandler(complaints)
+    if complaints.buffer and not (configuration.api_key or configuration.cert_file):
+        problem = " ".join(complaints.buffer[0].getMessage().split())
+        cause = f"the credential plugin of context {context} failed: {problem}"
+        raise InputError("unauthorized", cause, "log in again; kubectl also says how to install a missing plugin")
+    if not configuration.host:
+        raise ValueError(f"the context {context} has no server")
+    return configuration
+
+
 def connect(target: ClusterTarget) -> ClusterApi:
     """Read the kubeconfig and fetch the credentials. No request goes to the cluster yet."""
-    import_extra("kubernetes", "cluster")  # A missing extra is the first thing to report.
+    kubernetes = import_extra("kubernetes", "cluster")  # A missing extra is the first thing to report.
     try:
         in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
         if in_a_pod and not (target.files or target.kubeconfig or target.context):
-            return ClusterApi(service_account_configuration(), "(in-cluster)", target.timeout)
+            configuration = kubernetes.client.Configuration()
+            kubernetes.config.load_incluster_config(client_configuration=configuration)
+            return ClusterApi(configuration, "(in-cluster)", target.timeout)
         context = target.context or _current_context(target.files)
-        configuration = kubeconfig_configuration(target.files, context, target.timeout)
+        configuration = _read_kubeconfig(kubernetes, target.files, context, target.timeout)
         return ClusterApi(configuration, context, target.timeout, target.files)
     except InputError:
         raise

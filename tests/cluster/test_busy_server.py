@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from nemo_numa._cluster import client
+from nemo_numa._cluster import api
 from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.names import NAMESPACE, NODE
 from nemo_numa._rank.errors import InputError
@@ -29,8 +29,8 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(client, "time", Clock())
-    return client.time
+    monkeypatch.setattr(api, "time", Clock())
+    return api.time
 
 
 @pytest.fixture
