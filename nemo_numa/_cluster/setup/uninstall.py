@@ -14,17 +14,76 @@ from nemo_numa._cluster.names import (
     DAEMON_SET,
     NAMESPACE,
     NAMESPACED_RUNTIME,
+    POD,
     SERVICE_ACCOUNT,
+    TRAIN_JOB,
     ApiKind,
+    Object,
     Scheduler,
 )
+from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import Changes, label_of
-from nemo_numa._cluster.setup.components import helm_release_of
-from nemo_numa._cluster.setup.dependents import refuse_if_in_use
+from nemo_numa._cluster.setup.components import find_foreign_exporter, helm_release_of
 from nemo_numa._notices import some_names
+from nemo_numa._rank.errors import InputError
 
 _APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_BINDING, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+_MOST_NAMES = 30
+
+
+def _staying(cluster: ClusterApi, kind: ApiKind, **selection: str) -> Iterator[Object]:
+    """The objects that are not being deleted."""
+    for found in cluster.list(kind, **selection):
+        if not found["metadata"].get("deletionTimestamp"):
+            yield found
+
+
+def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object]) -> Iterator[str]:
+    """Helm deletes a release's CRDs, and Kubernetes then deletes every object of those kinds, finished or not."""
+    ours = {(release["name"], release["namespace"]) for release in releases}
+    shares_topologies = find_foreign_exporter(cluster, scheduler, {name for name, _ in ours})
+    for crd in _staying(cluster, CRD):
+        is_topology = crd["metadata"]["name"] == scheduler.topology_kind.crd
+        if helm_release_of(crd) not in ours or (is_topology and not shares_topologies):
+            continue
+        spec = crd["spec"]
+        version = next(version["name"] for version in spec["versions"] if version["storage"])
+        kind = ApiKind(spec["names"]["kind"], f"{spec['group']}/{version}", spec["names"]["plural"])
+        for found in _staying(cluster, kind):
+            if helm_release_of(found) not in ours and label_of(found) not in PROFILES[scheduler].built_in_objects:
+                yield label_of(found)
+
+
+def _unfinished_train_jobs(cluster: ClusterApi, runtimes: set[str]) -> Iterator[str]:
+    """A job that waits in a queue has no pods yet."""
+    if not (runtimes and cluster.serves(TRAIN_JOB)):
+        return
+    for job in _staying(cluster, TRAIN_JOB):
+        conditions = job.get("status", {}).get("conditions", ())
+        has_ended = any(one["type"] in ("Complete", "Failed") and one["status"] == "True" for one in conditions)
+        if job["spec"]["runtimeRef"]["name"] in runtimes and not has_ended:
+            yield label_of(job)
+
+
+def _refuse_if_in_use(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object], runtimes: set[str]) -> None:
+    """Refuse to delete other people's objects, or to leave them without their scheduler.
+
+    `releases` are the Helm releases that would go, and `runtimes` the names of the cloned runtimes.
+    """
+    deleted = list(_objects_of_our_crds(cluster, scheduler, releases))
+    stranded = list(_unfinished_train_jobs(cluster, runtimes))
+    if any(release["name"] == scheduler.value for release in releases):
+        unfinished = f"spec.schedulerName={scheduler.value},status.phase!=Succeeded,status.phase!=Failed"
+        stranded += map(label_of, _staying(cluster, POD, fields=unfinished))
+    harms = []
+    if deleted:
+        harms.append(f"delete {some_names(deleted, _MOST_NAMES)}")
+    if stranded:
+        harms.append(f"leave {some_names(stranded, _MOST_NAMES)} unable to start or restart")
+    if harms:
+        cause = f"uninstalling {scheduler.value} would {', and '.join(harms)}"
+        raise InputError("in-use", cause, "have their owners delete them, and uninstall again. Nothing was changed")
 
 
 def _storable_kinds(cluster: ClusterApi) -> Iterator[ApiKind]:
@@ -44,11 +103,10 @@ def _contents(cluster: ClusterApi, namespace: str) -> list[str]:
     contents = []
     for kind in _storable_kinds(cluster):
         with suppress(MissingApi):  # The CRDs of the release just removed vanish meanwhile.
-            for found in cluster.list(kind, namespace):
-                metadata = found["metadata"]
-                leaving = metadata.get("ownerReferences") or metadata.get("deletionTimestamp")
-                if not leaving and (kind.name, metadata["name"]) not in _MADE_BY_KUBERNETES:
-                    contents.append(f"{kind.name} {metadata['name']}")
+            for found in _staying(cluster, kind, namespace=namespace):
+                name = found["metadata"]["name"]
+                if not found["metadata"].get("ownerReferences") and (kind.name, name) not in _MADE_BY_KUBERNETES:
+                    contents.append(f"{kind.name} {name}")
     return contents
 
 
@@ -79,7 +137,7 @@ def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Cha
 
     crd = cluster.get(CRD, scheduler.topology_kind.crd)
     releases = helm.releases(selector=scheduler.selector)
-    changes.check_again = partial(refuse_if_in_use, cluster, scheduler, releases, runtimes)
+    changes.check_again = partial(_refuse_if_in_use, cluster, scheduler, releases, runtimes)
     changes.check_again()
     # The scheduler is removed first, because it reads the exporter's topology objects.
     releases.sort(key=lambda release: release["name"] != scheduler.value)
@@ -90,9 +148,7 @@ def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Cha
             description += ", with its CRDs"
         changes.add(description, partial(helm.uninstall, name, namespace))
 
-    for found in cluster.list(NAMESPACE, labels=scheduler.selector):
-        if not found["metadata"].get("deletionTimestamp"):
-            name = found["metadata"]["name"]
-            delete = partial(_delete_if_empty, changes, cluster, name)
-            changes.add(f"delete Namespace {name}, if it is then empty", delete)
+    for found in _staying(cluster, NAMESPACE, labels=scheduler.selector):
+        name = found["metadata"]["name"]
+        changes.add(f"delete Namespace {name}, if it is then empty", partial(_delete_if_empty, changes, cluster, name))
     return changes
