@@ -1,7 +1,6 @@
 """Translating a TrainJob's pod settings into the field that each version of Kubeflow Trainer takes.
 
-That field is called the form here. It is `podSpecOverrides` in Trainer 2.0, `podTemplateOverrides` in 2.1, and
-`runtimePatches` from 2.2 on. NeMo-Run always sends `podTemplateOverrides`.
+That field is called the form here. NeMo-Run always sends `podTemplateOverrides`.
 """
 
 import copy
@@ -12,6 +11,7 @@ from typing import Any
 from nemo_numa._cluster.names import TRAINER_JOB, Object
 
 SENT_FORM = "podTemplateOverrides"
+VERSION_BY_FORM = {SENT_FORM: "2.1", "runtimePatches": "2.2 or later", "podSpecOverrides": "2.0"}
 MANAGER = "nemo-numa"  # Each runtime patch names the program that made it.
 
 

@@ -27,7 +27,6 @@ from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._rank.errors import InputError, NumaError
 from nemo_numa._submit.nemo_run_internals import kubernetes_client
 
-_FORMS = (overrides.SENT_FORM, "runtimePatches", "podSpecOverrides")
 _WORKDIR_VOLUME = "nemo-run-workdir"
 _UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
 _KEEP_CLAIMS = (
@@ -135,8 +134,8 @@ def _bare_job(job: Object, spec: Object) -> Object:
 
 def _accepted_form(cluster: ClusterApi, job: Object) -> str | None:
     """The field in which this Trainer takes pod settings, found by offering all three fields."""
-    refused = _unknown_fields(cluster, _bare_job(job, {form: [] for form in _FORMS}))
-    for form in _FORMS:
+    refused = _unknown_fields(cluster, _bare_job(job, {form: [] for form in overrides.VERSION_BY_FORM}))
+    for form in overrides.VERSION_BY_FORM:
         if f"spec.{form}" not in refused:
             return form
     return None

@@ -20,7 +20,8 @@ _IMAGE = (
 )
 
 
-def _matched(pattern: str, text: str, flag: str, form: str) -> re.Match[str]:
+def match_flag(pattern: str, text: str, flag: str, form: str) -> re.Match[str]:
+    """Raise `invalid-option` unless the text matches. `form` tells the user how to write it."""
     match = re.fullmatch(pattern, text, re.ASCII)
     if not match:
         raise InputError("invalid-option", f"{flag} {text!r} is not valid", f"write it as {form}")
@@ -28,7 +29,7 @@ def _matched(pattern: str, text: str, flag: str, form: str) -> re.Match[str]:
 
 
 def parse_namespace(text: str) -> str:
-    return _matched(_DNS_LABEL, text, "--namespace", "lower-case letters, digits and dashes")[0]
+    return match_flag(_DNS_LABEL, text, "--namespace", "lower-case letters, digits and dashes")[0]
 
 
 def parse_selector(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -36,14 +37,14 @@ def parse_selector(texts: Sequence[str], flag: str) -> dict[str, str]:
     selector = {}
     for text in texts:
         for pair in text.split(","):
-            key, value = _matched(_SELECTOR, pair.strip(), flag, "KEY=VALUE").groups(default="")
+            key, value = match_flag(_SELECTOR, pair.strip(), flag, "KEY=VALUE").groups(default="")
             selector[key] = value
     return selector
 
 
 def parse_toleration(text: str) -> Object:
     """Turn a taint as kubectl writes it, such as "team=a:NoSchedule", into a toleration of that taint."""
-    key, value, effect = _matched(_TOLERATION, text, "--infra-toleration", "KEY[=VALUE][:EFFECT]").groups()
+    key, value, effect = match_flag(_TOLERATION, text, "--infra-toleration", "KEY[=VALUE][:EFFECT]").groups()
     toleration = {"key": key, "operator": "Equal" if value else "Exists", "value": value, "effect": effect}
     return {name: part for name, part in toleration.items() if part}
 
@@ -56,7 +57,7 @@ class Image:
 
     @classmethod
     def parse(cls, text: str, flag: str) -> Image:
-        registry, repository, tag = _matched(_IMAGE, text, flag, "[REGISTRY/]NAME:TAG").groups()
+        registry, repository, tag = match_flag(_IMAGE, text, flag, "[REGISTRY/]NAME:TAG").groups()
         return cls(registry or "docker.io", repository, tag)
 
     def __str__(self) -> str:
@@ -82,7 +83,7 @@ class InstallSettings:
 
     def __post_init__(self) -> None:
         if self.kubelet_config:
-            _matched(r"/[-\w./]+", self.kubelet_config, "--kubelet-config", "an absolute path on the GPU nodes")
+            match_flag(r"/[-\w./]+", self.kubelet_config, "--kubelet-config", "an absolute path on the GPU nodes")
         has_builds = self.scheduler is Scheduler.VOLCANO and self.scheduler_image and self.exporter_image
         if self.volcano_gpus and not has_builds:
             raise InputError(

@@ -6,12 +6,11 @@ from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.doctor.findings import CheckResult
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.names import CONFIG_MAP, CRD, TRAIN_JOB, Object, Scheduler, minor_of
+from nemo_numa._cluster.overrides import SENT_FORM, VERSION_BY_FORM
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import label_of
 from nemo_numa._cluster.setup.components import find_exporters, find_scheduler, pod_selector
 from nemo_numa._rank.errors import counted
-
-_TRAINER_VERSIONS = {"podTemplateOverrides": "2.1", "runtimePatches": "2.2 or later", "podSpecOverrides": "2.0"}
 
 
 def check_releases(helm: Helm, scheduler: Scheduler) -> CheckResult:
@@ -111,11 +110,11 @@ def check_trainer(cluster: ClusterApi) -> CheckResult:
         remedy = "install Trainer if you want to use KubeflowExecutor"
         return CheckResult("SKIP", "Kubeflow Trainer is not installed", remedy)
     fields = _spec_fields(crd)
-    form = next((form for form in _TRAINER_VERSIONS if form in fields), None)
+    form = next((form for form in VERSION_BY_FORM if form in fields), None)
     detail = "Trainer accepts no known pod overrides"
     if form:
-        detail = f"Trainer {_TRAINER_VERSIONS[form]} accepts {form}"
-    if form == "podTemplateOverrides":
+        detail = f"Trainer {VERSION_BY_FORM[form]} accepts {form}"
+    if form == SENT_FORM:
         return CheckResult("PASS", f"{detail}, which NeMo-Run sends")
     detail += "; NeMo-Run's podTemplateOverrides, which holds the workdir volume, is silently dropped"
     return CheckResult("WARN", detail, "submit with nemo_numa.preflight(executor).executor")

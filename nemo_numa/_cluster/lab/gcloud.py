@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from nemo_numa._cluster.names import Object
-from nemo_numa._processes.children import ToolResult, run_tool
+from nemo_numa._processes.children import run_tool
 from nemo_numa._rank.errors import InputError
 
 _REMEDY_BY_COMPLAINT = {
@@ -46,36 +46,35 @@ class Compute:
         return ["gcloud", "compute", *words, f"--project={self.project}", f"--zone={self.zone}"]
 
     def change_vm(self, action: str, name: str, *flags: str) -> None:
-        _checked(_run(self.command("instances", action, name, *flags)))
+        _run(self.command("instances", action, name, *flags))
 
     def vm(self, name: str) -> Object | None:
         """The description of the VM with this name, whoever made it. None if there is no such VM."""
-        result = _run(self.command("instances", "describe", name))
-        if f"/instances/{name}' was not found" in result.error_summary:
-            return None
-        return _described(result)
+        try:
+            return _describe(self.command("instances", "describe", name))
+        except InputError as error:
+            if f"/instances/{name}' was not found" in error.cause:
+                return None
+            raise
 
     def machine_type(self, name: str) -> Object:
-        return _described(_run(self.command("machine-types", "describe", name)))
+        return _describe(self.command("machine-types", "describe", name))
 
     def quotas(self) -> dict[str, Object]:
         """The quotas of the region and of the whole project, by the name of their metric."""
         quotas = {}
         for words in (["project-info", "describe"], ["regions", "describe", self.region]):
-            scope = _described(_run(["gcloud", "compute", *words, f"--project={self.project}"]))
+            scope = _describe(["gcloud", "compute", *words, f"--project={self.project}"])
             for quota in scope.get("quotas", []):
                 quotas[quota.get("metric")] = quota
         return quotas
 
 
-def _run(command: list[str]) -> ToolResult:
+def _run(command: list[str]) -> str:
     # The user's gcloud configuration may have switched all output off.
-    return run_tool([*command, "--quiet", "--format=json", "--user-output-enabled"])
-
-
-def _checked(result: ToolResult) -> ToolResult:
+    result = run_tool([*command, "--quiet", "--format=json", "--user-output-enabled"])
     if not result.exit_code:
-        return result
+        return result.output
     errors = " ".join(result.errors[max(result.errors.find("ERROR: "), 0) :].split())
     remedy = "correct the problem that gcloud names, and repeat the command"
     for complaint, known_remedy in _REMEDY_BY_COMPLAINT.items():
@@ -85,9 +84,9 @@ def _checked(result: ToolResult) -> ToolResult:
     raise error_type("gcloud-failed", f"gcloud says: {errors[:800]}", remedy)
 
 
-def _described(result: ToolResult) -> Object:
-    """The JSON object that a `describe` command printed."""
+def _describe(command: list[str]) -> Object:
+    """The JSON object that a `describe` command prints."""
     try:
-        return dict(json.loads(_checked(result).output))
+        return dict(json.loads(_run(command)))
     except (ValueError, TypeError):
         raise InputError("gcloud-failed", "gcloud printed no JSON object", "check which gcloud is on PATH") from None

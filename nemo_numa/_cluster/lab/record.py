@@ -4,13 +4,13 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from nemo_numa._cluster.lab.gcloud import Compute
 from nemo_numa._cluster.names import Policy, Scheduler
+from nemo_numa._cluster.settings import match_flag
 from nemo_numa._files.inputs import MIB, read_text
 from nemo_numa._files.outputs import save_text, writing
 from nemo_numa._files.validation import Schema, invalid_object, validate
@@ -22,10 +22,8 @@ _OTHER_FOLDER = "set XDG_STATE_HOME to a folder that you can write to"
 
 def checked_name(text: str, flag: str) -> str:
     """Return `text` if it has GCP's form for the names of VMs, zones and machine types."""
-    if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        remedy = "write it as lower-case letters, digits and dashes, starting with a letter"
-        raise InputError("invalid-option", f"{flag} {text!r} is not valid", remedy)
-    return text
+    form = "lower-case letters, digits and dashes, starting with a letter"
+    return match_flag(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", text, flag, form)[0]
 
 
 def folder_of(name: str) -> Path:

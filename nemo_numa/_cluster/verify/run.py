@@ -1,5 +1,6 @@
 """One run of `cluster verify`: doctor's checks, then the pods, then the summary."""
 
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from nemo_numa._cluster.verify.evidence import EvidenceFolder
 from nemo_numa._cluster.verify.pods import PodMaker
 from nemo_numa._cluster.verify.results import zone_gpus
 from nemo_numa._cluster.verify.steps import ALIGNED, ALIGNED_GPUS, LOG, PROBE, SPANNING, Steps
-from nemo_numa._cluster.verify.workspace import new_namespace_name, workspace
+from nemo_numa._cluster.verify.workspace import workspace
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.version import VERSION
@@ -135,7 +136,7 @@ def verify(
 
     for check, finding in examination.findings.items():
         report(check, finding)
-    namespace = new_namespace_name()
+    namespace = f"nemo-numa-verify-{secrets.token_hex(3)}"
     if name:
         confirm(f"create Namespace {namespace}, run three short pods on {name}, and delete the namespace")
     evidence.save("topology.yaml", to_yaml({"apiVersion": "v1", "kind": "List", "items": examination.topology_objects}))

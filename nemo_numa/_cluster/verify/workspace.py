@@ -1,6 +1,5 @@
 """The temporary namespace in which one run of `cluster verify` keeps its pods."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
@@ -16,10 +15,6 @@ from nemo_numa._rank.errors import InputError
 _OWNER = "verify"
 _LIFETIME = "nemo-numa/lifetime-seconds"  # This annotation says how long after its creation a run may need a namespace.
 _MARGIN_SECONDS = 300  # For the requests after the time limit, and for clocks that differ.
-
-
-def new_namespace_name() -> str:
-    return f"nemo-numa-verify-{secrets.token_hex(3)}"
 
 
 def _delete(cluster: ClusterApi, name: str) -> None:
