@@ -9,14 +9,14 @@ from functools import cached_property
 from nemo_numa._rank.bind.record import Record, parse_record, posted_by
 from nemo_numa._rank.gpus import VIEW_VARIABLES
 from nemo_numa._rank.host.containers import inner_pid
-from nemo_numa._rank.host.process import LONGEST_LIST, Process, all_processes
+from nemo_numa._rank.host.process import LONGEST_LIST, Process
 from nemo_numa._rank.launchers import LAUNCHERS
 from nemo_numa._rank.variables import RECORD_VARIABLE
 
 # An environment with none of these words says nothing about a rank. Most of a host's thousands of processes have such
 # an environment, and parsing and keeping those would take most of an audit's time and memory.
 _RANK_VARIABLES = [*VIEW_VARIABLES, *(launcher.local_rank for launcher in LAUNCHERS)]
-_RANK_WORDS = [b"NEMO_NUMA_", b"RANK", *(name.encode() for name in _RANK_VARIABLES if "RANK" not in name)]
+_RANK_WORDS = ["NEMO_NUMA_", "RANK", *(name for name in _RANK_VARIABLES if "RANK" not in name)]
 # Only Python posts a record, and no Python with our code in it has a smaller address space. That spares us from reading
 # the mappings of every shell.
 _SMALLEST_PYTHON = 10 * 2**20
@@ -63,7 +63,7 @@ class ProcessTable:
     """
 
     def __init__(self, pids: Sequence[int] = (), among: Collection[int] = ()) -> None:
-        candidates = among or [process.pid for process in all_processes()]
+        candidates = among or sorted(int(name) for name in os.listdir("/proc") if name.isdecimal())
         stats = {pid: stat for pid in candidates if (stat := read_stat(pid))}
         self._child_pids: defaultdict[int, list[int]] = defaultdict(list)
         for pid, stat in stats.items():
@@ -92,13 +92,13 @@ class ProcessTable:
 
 def read_stat(pid: int, file: str = "stat") -> Stat | None:
     """None if the process or the thread has ended."""
-    before, _, after = (_read(pid, file) or b"").rpartition(b") ")  # The name may hold spaces and brackets.
+    before, _, after = (Process(pid).read(file) or "").rpartition(") ")  # The name may hold spaces and brackets.
     if not after:
         return None
-    fields = [b"", b"pid", b"name", *after.split()]  # Numbered from 1, as in proc(5).
+    fields = ["", "pid", "name", *after.split()]  # Numbered from 1, as in proc(5).
     return Stat(
-        name=os.fsdecode(before.partition(b"(")[2]),
-        is_running=fields[3] == b"R",
+        name=before.partition("(")[2],
+        is_running=fields[3] == "R",
         parent=int(fields[4]),
         start_time=int(fields[22]),
         virtual_bytes=int(fields[23]),
@@ -111,7 +111,7 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     if not stat.virtual_bytes:  # It is a zombie or a kernel thread.
         return None
     process = Process(pid)
-    text = _read(pid, "environ")
+    text = process.read("environ", LONGEST_LIST)
     environ = process.environment() if text is None or any(word in text for word in _RANK_WORDS) else {}
     if environ is None and not process.command():  # It has just ended.
         return None
@@ -119,18 +119,3 @@ def _snapshot(pid: int, stat: Stat) -> Snapshot | None:
     inherited = parse_record(environ[RECORD_VARIABLE]) if environ and RECORD_VARIABLE in environ else None
     bound_itself = posted is not None and posted.pid == inner_pid(process)
     return Snapshot(pid, stat, environ, posted or inherited, posted is not None, bound_itself)
-
-
-def _read(pid: int, file: str) -> bytes | None:
-    """Like `Process.read`, with half the system calls. The monitor reads two files of every process at each look."""
-    try:
-        descriptor = os.open(f"/proc/{pid}/{file}", os.O_RDONLY)
-        try:
-            text = b""
-            while len(text) < LONGEST_LIST and (piece := os.read(descriptor, 16384)):
-                text += piece
-            return text
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None

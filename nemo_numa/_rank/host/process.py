@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ..errors import raise_if_from_program
+from .tree import Tree
 
 # A process can make its own files gigabytes long, and must not exhaust the memory of a monitor that reads them.
 _LONGEST_FILE = 16 << 20
@@ -24,14 +25,21 @@ class Process:
     def read(self, name: str, most_bytes: int = _LONGEST_FILE) -> str | None:
         """One of the process's files. None if the file is gone or may not be read."""
         try:
-            with open(self.path(name), "rb") as file:
-                return os.fsdecode(file.read(most_bytes))
+            # `open` takes twice the system calls, and the monitor reads thousands of these files at a time.
+            descriptor = os.open(self.path(name), os.O_RDONLY)
+            try:
+                data = bytearray()
+                while len(data) < most_bytes and (piece := os.read(descriptor, 16384)):
+                    data += piece
+                return os.fsdecode(bytes(data))
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise_if_from_program(error)
             return None
 
     def names(self, folder: str) -> list[str]:
-        return _listing(self.path(folder))
+        return Tree().names(self.path(folder))
 
     def command(self) -> list[str]:
         """The command line. Empty for a zombie and for a kernel thread."""
@@ -77,16 +85,3 @@ class Process:
         while (parent := process.status("PPid")) not in ("", "0"):
             process = Process(parent, self._root)
             yield process
-
-
-def all_processes(root: str = "") -> list[Process]:
-    pids = [int(name) for name in _listing(f"{root}/proc") if name.isdecimal()]
-    return [Process(pid, root) for pid in sorted(pids)]
-
-
-def _listing(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError as error:
-        raise_if_from_program(error)
-        return []

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nemo_numa._commands.monitor.agent.decision import Mask
+from nemo_numa._rank.host.process import Process
 
 WINDOW = 5  # The least seconds between two samples.
 _BAD_WINDOWS, _OF_THE_LAST = 3, 5  # One burst, as when a job compiles its kernels, is not starvation.
@@ -56,8 +57,8 @@ class StarvationWatch:
 def take_sample(pids_by_thread: Mapping[int, int], idle: Mapping[int, float]) -> LoadSample:
     waited = {}
     for tid, pid in pids_by_thread.items():
-        if counters := _read_schedstat(f"/proc/{pid}/task/{tid}/schedstat"):
-            waited[tid] = int(counters[1]) / 1e9
+        if counters := Process(pid).read(f"task/{tid}/schedstat"):  # Nanoseconds run, nanoseconds waited, and turns.
+            waited[tid] = int(counters.split()[1]) / 1e9
     return LoadSample(time.monotonic(), waited, idle)
 
 
@@ -71,16 +72,4 @@ def read_idle_times() -> dict[int, float]:
 
 def kernel_counts_waits() -> bool:
     """A kernel without CONFIG_SCHED_INFO has no such file, or only zeros in it."""
-    return any(map(int, _read_schedstat("/proc/self/schedstat")))
-
-
-def _read_schedstat(path: str) -> list[bytes]:
-    """The nanoseconds run, the nanoseconds waited, and the turns. This is lean, because thousands are read."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 128).split()
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return []
+    return any(map(int, (Process().read("schedstat") or "").split()))
