@@ -8,7 +8,7 @@ from nemo_numa._commands.audit.results import RankAudit
 from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice, counted
 from nemo_numa._rank.hazards import CPUSET_CURES
-from nemo_numa._rank.host.containers import kubelet_can_erase_masks_of, read_cpuset
+from nemo_numa._rank.host.containers import find_cpuset_file, kubelet_can_erase_masks_of, read_cpuset_file
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
@@ -91,5 +91,5 @@ def _was_erased_by_kubelet(audit: RankAudit, home: Home) -> bool:
     was_bound = home.basis == "marker" or (main.policy is not None and main.policy.nodes == home.memory_nodes)
     if not (was_bound and kubelet_can_erase_masks_of(Process(main.pid))):
         return False
-    cpuset = read_cpuset(Tree(), main.pid) or cpus_of(main.threads)
+    cpuset = read_cpuset_file(find_cpuset_file(main.pid)) or cpus_of(main.threads)
     return all(thread.cpus == cpuset for thread in main.threads)

@@ -13,7 +13,6 @@ from nemo_numa._commands.audit.gpu_holders import GpuHolders
 from nemo_numa._commands.audit.owners import Owner
 from nemo_numa._commands.audit.processes import ProcessKey
 from nemo_numa._commands.monitor.agent import starvation
-from nemo_numa._commands.monitor.agent.cpusets import find_cpuset_file, read_cpuset_file
 from nemo_numa._commands.monitor.agent.decision import Mask, ProcessFacts, Ruling, decide
 from nemo_numa._commands.monitor.agent.driver_poller import DriverPoller
 from nemo_numa._commands.monitor.agent.host_cpus import HostCpus
@@ -24,6 +23,7 @@ from nemo_numa._commands.monitor.agent.process_index import ProcessIndex
 from nemo_numa._commands.monitor.agent.state_file import StateFile
 from nemo_numa._commands.monitor.agent.thread_masks import ThreadMasks
 from nemo_numa._rank.errors import InputError, NumaError
+from nemo_numa._rank.host.containers import find_cpuset_file, read_cpuset_file
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 

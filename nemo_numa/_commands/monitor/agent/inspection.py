@@ -15,9 +15,9 @@ from nemo_numa._commands.audit.processes import ProcessKey, ProcessTable
 from nemo_numa._commands.audit.rank_home import HomeFinder
 from nemo_numa._commands.audit.running_ranks import RunningRank, find_ranks
 from nemo_numa._commands.monitor.agent import slurm_jobs
-from nemo_numa._commands.monitor.agent.cpusets import find_cpuset_file, is_confined_by_slurm, read_cpuset_file
 from nemo_numa._commands.monitor.agent.decision import Mask, ProcessFacts
 from nemo_numa._rank.errors import NumaError
+from nemo_numa._rank.host.containers import find_cpuset_file, is_confined_by_slurm, read_cpuset_file
 from nemo_numa._rank.host.numa_maps import read_policy
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
