@@ -6,7 +6,7 @@ Starting NVML takes far longer than asking it, so one child process keeps NVML o
 import time
 
 from nemo_numa._commands.audit.driver import Listing, list_without_timeout
-from nemo_numa._commands.audit.gpu_holders import GpuHolders, holders_in
+from nemo_numa._commands.audit.gpu_holders import GpuHolders
 from nemo_numa._commands.monitor.query_child import CHECK_THE_DRIVER, QueryChild
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.gpus import host_gpus
@@ -21,8 +21,7 @@ class DriverPoller:
         self.errors: list[NumaError] = []  # Why the last list is missing or incomplete.
         self._timeout = timeout
         self._child = QueryChild(_read_listing)
-        self._listing = Listing()
-        self._holders = GpuHolders(self._listing)
+        self._holders = GpuHolders(Listing())
         self._asked_at: float | None = None
 
     def poll(self) -> GpuHolders | None:
@@ -41,8 +40,8 @@ class DriverPoller:
             return None
         if listing is None:
             return None
-        if listing != self._listing:
-            self._listing, self._holders = listing, holders_in(listing)
+        if listing != self._holders.listing:
+            self._holders = GpuHolders(listing)
         self._asked_at, self.errors = None, list(self._holders.gaps)
         return self._holders
 

@@ -5,11 +5,10 @@ This reads what a job controls, such as its environment. Such a read can block f
 """
 
 import contextlib
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from nemo_numa._commands.audit.gpu_holders import DRIVER_FILES, GpuHolders
+from nemo_numa._commands.audit.gpu_holders import GpuHolders, has_driver_open
 from nemo_numa._commands.audit.owners import namespace_of, owner_of, real_uid, slurm_job_of
 from nemo_numa._commands.audit.processes import ProcessKey, ProcessTable
 from nemo_numa._commands.audit.rank_home import HomeFinder
@@ -43,32 +42,22 @@ class FamilyFacts:
 def inspect_family(
     pids: Collection[int], head: int, holders: GpuHolders, scope: Scope, machine: Machine
 ) -> FamilyFacts:
-    """`pids` are the family's GPU processes and the processes between them. They all descend from `head`."""
+    """`pids` are the family's GPU processes and their ancestors. Only those at or below `head` are inspected."""
     found = FamilyFacts()
     table = ProcessTable([head], among=pids)
     for rank in find_ranks(table, holders, [head]) if head in table.processes else ():
         pid = rank.process.pid
         try:
-            if rank.own_gpus and _has_driver_open(pid):
+            # The driver may still list a PID whose process has ended. A new process with that PID must not be touched.
+            if rank.own_gpus and has_driver_open(pid):
                 found.ranks[pid, rank.process.stat.start_time] = _facts_of(rank, scope, machine, found.errors)
         except PermissionError:
             cause = "the agent may not read some GPU processes, and leaves them alone"
-            found.errors.append(
-                NumaError("not-permitted", cause, "run it as root, with SYS_PTRACE and DAC_READ_SEARCH")
-            )
+            remedy = "run it as root, with SYS_PTRACE and DAC_READ_SEARCH"
+            found.errors.append(NumaError("not-permitted", cause, remedy))
         except (FileNotFoundError, ProcessLookupError):
             continue  # It has ended.
     return found
-
-
-def _has_driver_open(pid: int) -> bool:
-    """The driver may still list a PID whose process has ended. A new process with that PID must not be touched."""
-    with os.scandir(f"/proc/{pid}/fd") as descriptors:
-        for descriptor in descriptors:
-            with contextlib.suppress(FileNotFoundError):
-                if os.readlink(descriptor.path).endswith(DRIVER_FILES):
-                    return True
-    return False
 
 
 def _facts_of(rank: RunningRank, scope: Scope, machine: Machine, errors: list[NumaError]) -> ProcessFacts:

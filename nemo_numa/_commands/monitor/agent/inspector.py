@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nemo_numa._commands.audit.gpu_holders import GpuHolders
@@ -29,7 +28,7 @@ _GpuUse = dict[ProcessKey, tuple[tuple[str, ...], tuple[str, ...]]]
 class _Family:
     use: _GpuUse = field(default_factory=dict)  # As of the last inspection.
     facts: FamilyFacts | None = None  # None until the first inspection has ended.
-    thread: threading.Thread | None = None
+    thread: threading.Thread = field(default_factory=threading.Thread)  # That of the last inspection.
     pause: float = _FIRST_PAUSE
     due: float = 0
 
@@ -44,15 +43,15 @@ class Inspector:
         uses = _gpu_use_by_family(holders, index)
         for head, family in list(self._families.items()):
             # A list with gaps doesn't show that a process has let go of its GPU.
-            has_left = head not in uses and not holders.gaps and not _is_running(family.thread)
+            has_left = head not in uses and not holders.gaps and not family.thread.is_alive()
             if has_left or head not in index:
                 del self._families[head]
 
         started = []
         for head, use in uses.items():
             family = self._families.setdefault(head, _Family())
-            if (use != family.use or time.monotonic() > family.due) and not _is_running(family.thread):
-                pids = {pid for key in use for pid in _pids_up_to(head, key, index)}
+            if (use != family.use or time.monotonic() > family.due) and not family.thread.is_alive():
+                pids = {pid for key in use for pid, _ in index.lineage(key)}
                 family.thread = threading.Thread(target=self._inspect, args=(family, pids, head, holders), daemon=True)
                 family.thread.start()
                 family.pause = _FIRST_PAUSE if use != family.use else min(8 * family.pause, _LONGEST_PAUSE)
@@ -84,20 +83,8 @@ class Inspector:
 
 
 def _gpu_use_by_family(holders: GpuHolders, index: ProcessIndex) -> dict[ProcessKey, _GpuUse]:
-    pids = {pid for gpu in holders.gpus.values() for pid in gpu.processes if holders.held_by(pid)}
     families: defaultdict[ProcessKey, _GpuUse] = defaultdict(dict)
-    for key in filter(None, map(index.key_of, pids)):
-        *_, head = (member for member in index.lineage(key) if member[0] in pids)
+    for key in filter(None, map(index.key_of, holders.pids)):
+        *_, head = (member for member in index.lineage(key) if member[0] in holders.pids)
         families[head][key] = holders.held_by(key[0]), holders.own_gpus(key[0])
     return families
-
-
-def _pids_up_to(head: ProcessKey, key: ProcessKey, index: ProcessIndex) -> Iterator[int]:
-    for member in index.lineage(key):
-        yield member[0]
-        if member == head:
-            return
-
-
-def _is_running(thread: threading.Thread | None) -> bool:
-    return thread is not None and thread.is_alive()
