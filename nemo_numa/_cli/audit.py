@@ -8,7 +8,6 @@ from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_tab
 from nemo_numa._commands.audit.audit import audit_host
 from nemo_numa._files.inputs import MIB
 from nemo_numa._rank.errors import EXIT_FINDING
-from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.options import OPTIONS
 
@@ -51,7 +50,7 @@ def audit(
     """
     flags = {"numa_nodes": numa_nodes, "ranks_per_gpu": ranks_per_gpu}
     stated = {name: value for name, value in flags.items() if value}
-    result = audit_host(pids or [], stated, min_local / 100, Tree())
+    result = audit_host(pids or [], stated, min_local / 100)
     if as_json:
         print_json(result.as_json())
     else:

@@ -15,8 +15,7 @@ from nemo_numa._cli.output import JsonFlag, print_json, print_notices, say
 from nemo_numa._commands.monitor import DEFAULT_ADDRESS, STATE_FOLDER
 from nemo_numa._commands.monitor.agent.inspection import Scope
 from nemo_numa._commands.monitor.agent.loop import Agent
-from nemo_numa._commands.monitor.collector import LookCollector
-from nemo_numa._commands.monitor.look import MemorySchedule
+from nemo_numa._commands.monitor.look import LookCollector
 from nemo_numa._extras import import_extra
 from nemo_numa._notices import notices_json
 from nemo_numa._processes.signals import stop_signals_raise
@@ -85,7 +84,7 @@ def monitor(
     from nemo_numa._commands.monitor.exporter import Exporter
 
     _warn_in_container()
-    collector = LookCollector(MemorySchedule(memory_interval, timeout / 2 if once else _MEMORY_BUDGET), timeout)
+    collector = LookCollector(timeout, memory_interval, memory_budget=timeout / 2 if once else _MEMORY_BUDGET)
     agent = Agent(scope, state_folder, bind_interval, timeout, _log_for_agent) if bind else None
     with stop_signals_raise(), agent or contextlib.nullcontext():
         look = collector.collect()

@@ -19,19 +19,27 @@ from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Machine
 
 
-def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float, tree: Tree) -> Audit:
+def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float) -> Audit:
     """Audit the ranks at or below `pids`, or all ranks.
 
     `stated` holds the options given to audit. `min_local` is the least share of a process's own memory that must be on
     its node.
     """
-    homes = HomeFinder(stated, tree)
-    holders = _gpu_holders(tree)
-    warnings = list(holders.gaps)
+    homes = HomeFinder(stated, Tree())
+    try:
+        holders = ask_driver(homes.tree)
+        warnings = list(holders.gaps)
+    except InputError:
+        raise
+    except NumaError as error:
+        holders = GpuHolders(Listing())
+        cause = f"ranks are found and judged by their records and local ranks alone, because {error.cause}"
+        warnings = [Notice("gpu-holders-unknown", cause, error.remedy)]
+
     table = ProcessTable(pids)
     ranks = []
     for rank in find_ranks(table, holders, pids):
-        if audited := locate_rank(rank, homes, tree):
+        if audited := locate_rank(rank, homes):
             _add_findings(audited, homes, min_local)
             ranks.append(audited)
         else:
@@ -40,7 +48,7 @@ def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float,
 
     findings = [notice for rank in ranks for notice in (*rank.drift, *rank.doubts)]
     if ranks:
-        warnings += host_warnings(ranks, homes, tree)
+        warnings += host_warnings(ranks, homes)
     else:
         remedy = "run audit on the job's host or in its container while the job trains, or give a rank's PID"
         findings.append(Notice("no-ranks", "no running rank was found", remedy))
@@ -54,7 +62,7 @@ def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float,
     return Audit(os.uname().nodename, ranks, findings, warnings)
 
 
-def locate_rank(rank: RunningRank, homes: HomeFinder, tree: Tree, *, lightly: bool = False) -> RankAudit | None:
+def locate_rank(rank: RunningRank, homes: HomeFinder, *, lightly: bool = False) -> RankAudit | None:
     """Where a rank is, where it belongs and whose it is. None for a rank that has ended.
 
     `lightly` leaves out the rank's pages and its workers, for a caller that looks often.
@@ -64,7 +72,7 @@ def locate_rank(rank: RunningRank, homes: HomeFinder, tree: Tree, *, lightly: bo
         home = homes.home_of(rank)
     except NumaError as error:
         failure = error
-    owner = owner_of(rank.process.pid, tree)
+    owner = owner_of(rank.process.pid, homes.tree)
     workers = [] if lightly else [worker for worker in map(observe, rank.workers) if worker]
     # The rank itself is read last. If it is still running now, all that was read above was read from a live process.
     if not (main := observe(rank.process, with_memory=not lightly)):
@@ -76,27 +84,12 @@ def locate_rank(rank: RunningRank, homes: HomeFinder, tree: Tree, *, lightly: bo
     return audit
 
 
-def host_warnings(
-    ranks: Sequence[RankAudit], homes: HomeFinder, tree: Tree, idle_gpus: Sequence[str] = ()
-) -> list[Notice]:
+def host_warnings(ranks: Sequence[RankAudit], homes: HomeFinder, idle_gpus: Sequence[str] = ()) -> list[Notice]:
     """What slows the ranks, or would slow a rank on `idle_gpus`, however well they are placed."""
     gpus = [gpu for rank in ranks for gpu in rank.gpus]
     without_policy = sum(rank.main.policy is not None and rank.main.policy.name == "none" for rank in ranks)
-    warnings = host_findings(tree, [*gpus, *idle_gpus], [rank.main.pid for rank in ranks], without_policy)
-    return [*warnings, *filling_nodes(ranks, Machine(homes.nodes).cpu_nodes, tree)]
-
-
-def _gpu_holders(tree: Tree) -> GpuHolders:
-    """An audit goes on without the driver's list, and says so."""
-    try:
-        return ask_driver(tree)
-    except InputError:
-        raise
-    except NumaError as error:
-        nobody = GpuHolders(Listing())
-        cause = f"ranks are found and judged by their records and local ranks alone, because {error.cause}"
-        nobody.gaps.append(Notice("gpu-holders-unknown", cause, error.remedy))
-        return nobody
+    warnings = host_findings(homes.tree, [*gpus, *idle_gpus], [rank.main.pid for rank in ranks], without_policy)
+    return [*warnings, *filling_nodes(ranks, Machine(homes.nodes).cpu_nodes, homes.tree)]
 
 
 def _add_findings(audit: RankAudit, homes: HomeFinder, min_local: float) -> None:

@@ -31,7 +31,7 @@ def cpu_drift(audit: RankAudit, home: Home) -> Iterator[Notice]:
         workers_remedy = remedy  # The workers have inherited the rank's mask.
         yield Notice("rank-outside", f"{audit.label} {_outside(strays, home)}{why}", remedy)
     elif strays:
-        names = some(f"{thread.name} ({thread.tid})" for thread in strays)
+        names = some(f"{thread.stat.name} ({thread.tid})" for thread in strays)
         cause = f"{counted(len(strays), 'thread')} of {audit.label} {_outside(strays, home)}: {names}"
         remedy = "look for NCCL_IGNORE_CPU_AFFINITY, OMP_PLACES or a call of sched_setaffinity, or bind earlier"
         yield Notice("thread-outside", cause, remedy)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nemo_numa._commands.audit.processes import Snapshot, read_stat
+from nemo_numa._commands.audit.processes import Snapshot, Stat, read_stat
 from nemo_numa._rank.host.numa_maps import Pages, read_pages, read_policy
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.placement import MemoryPolicy
@@ -13,10 +13,8 @@ from nemo_numa._rank.placement import MemoryPolicy
 @dataclass(frozen=True)
 class Thread:
     tid: int
-    name: str
+    stat: Stat
     cpus: frozenset[int]  # Where it may run.
-    is_running: bool
-    last_cpu: int
 
 
 @dataclass(frozen=True)
@@ -71,4 +69,4 @@ def _read_threads(process: Process) -> Iterator[Thread]:
     masks: dict[frozenset[int], frozenset[int]] = {}  # A hundred threads can share one set of 200 CPUs.
     for tid in process.threads():
         if (stat := read_stat(process.pid, f"task/{tid}/stat")) and (cpus := Process(tid).cpus()):
-            yield Thread(tid, stat.name, masks.setdefault(cpus, cpus), stat.is_running, stat.last_cpu)
+            yield Thread(tid, stat, masks.setdefault(cpus, cpus))

@@ -50,6 +50,10 @@ class Snapshot:
     posted: bool = False  # A forked worker shows its parent's record as posted too.
     bound_itself: bool = False
 
+    @property
+    def key(self) -> ProcessKey:
+        return self.pid, self.stat.start_time
+
     @cached_property
     def command(self) -> list[str]:
         """Read on first use, since few processes need it. Empty if the process has ended by then."""

@@ -67,7 +67,7 @@ class HomeFinder:
 
     def __init__(self, stated: Mapping[str, str], tree: Tree) -> None:
         self._states_each_node = bool(options.resolve(stated, {}).nodes_by_rank)
-        self._stated, self._tree = stated, tree
+        self._stated, self.tree = stated, tree
         self.nodes = read_nodes(tree)
         self.one_node = len(self.nodes) == 1
         self._gpu_memory = gpu_memory_nodes(tree)
@@ -174,7 +174,7 @@ class HomeFinder:
             settings = replace(settings, numa_nodes=None)
         machine = self._machine(settings, {}, rank.process)
         known = {gpu.location.address: gpu for gpu in machine.gpus}
-        gpus = {address: known.get(address) or Gpu(read_location(self._tree, address)) for address in addresses}
+        gpus = {address: known.get(address) or Gpu(read_location(self.tree, address)) for address in addresses}
         machine = replace(machine, gpus=tuple(gpus.values()), visible=None, order_known=True, doubts=())
         planner = Planner(machine, settings)
         local_rank = rank.identity.local_rank if rank.identity else 0
@@ -218,7 +218,7 @@ class HomeFinder:
         """The host as a process sees it whose device lists are the variables in `view`."""
         key = (bool(settings.nodes_by_rank), settings.cpus == "socket", *sorted(view.items()))
         if key not in self._machines:
-            self._machines[key] = discover(settings, view, self._tree)
+            self._machines[key] = discover(settings, view, self.tree)
         # Audit's own mask and cpuset say nothing about the rank's.
         return replace(self._machines[key], limits=Limits(memory_nodes=read_memory_nodes(Tree(), process.pid)))
 

@@ -96,7 +96,7 @@ def _process_json(process: Observed, home: Home | None) -> dict[str, Any]:
         "pid": process.pid,
         "cpus": format_list(cpus_of(process.threads)),
         "threads": len(process.threads),
-        "stray_threads": [{"tid": each.tid, "name": each.name, "cpus": format_list(each.cpus)} for each in strays],
+        "stray_threads": [{"tid": each.tid, "name": each.stat.name, "cpus": format_list(each.cpus)} for each in strays],
         "policy": process.policy and str(process.policy),
         "memory": memory,
     }

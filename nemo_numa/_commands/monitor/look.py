@@ -16,6 +16,7 @@ from nemo_numa._commands.audit.processes import ProcessKey, ProcessTable
 from nemo_numa._commands.audit.rank_home import HomeFinder
 from nemo_numa._commands.audit.results import RankAudit
 from nemo_numa._commands.audit.running_ranks import find_ranks
+from nemo_numa._commands.monitor.query_child import CHECK_THE_DRIVER, QueryChild
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.gpus import host_gpus
 from nemo_numa._rank.host.numa_maps import read_pages
@@ -40,14 +41,6 @@ class MemoryReading:
 
 
 @dataclass(frozen=True)
-class MemorySchedule:
-    """Reading a process's memory can stall it, so a reading is kept for many looks."""
-
-    interval: float  # Seconds between two readings of one process. With 0, memory is never read.
-    budget: float  # After this many seconds of reading, the other processes wait for the next look.
-
-
-@dataclass(frozen=True)
 class GpuProcess:
     gpus: tuple[ListedGpu, ...]
     holds_gpu: bool  # False for a process that a launcher numbered, and that has not used a GPU so far.
@@ -67,17 +60,58 @@ class Look:
     readings: Mapping[ProcessKey, MemoryReading] = field(default_factory=dict)  # For the next look.
 
 
-def take_look(tree: Tree, earlier: Mapping[ProcessKey, MemoryReading], schedule: MemorySchedule) -> Look:
-    """Raises NumaError if the driver or sysfs gives no answer."""
-    began = time.time()
-    homes = HomeFinder({}, tree)
-    holders = _gpu_holders(tree)
-    located = (locate_rank(rank, homes, tree, lightly=True) for rank in find_ranks(ProcessTable(), holders, []))
-    ranks = [rank for rank in located if rank]
-    readings = _read_memory([rank for rank in ranks if rank.home], earlier, schedule)
-    processes = [_summarize(rank, holders, readings.get(_key(rank))) for rank in ranks]
-    findings = host_warnings(ranks, homes, tree, idle_gpus=list(holders.gpus))
-    return Look(began, holders.gaps, processes, [finding.code for finding in findings], readings)
+class LookCollector:
+    """Takes each look in a new child process. So a monitor that only watches holds no GPU open between its looks."""
+
+    def __init__(self, timeout: float, memory_interval: float, memory_budget: float) -> None:
+        self._timeout = timeout
+        # Reading a process's memory can stall it, so a reading is kept for this many seconds. With 0, none is taken.
+        self._memory_interval = memory_interval
+        self._memory_budget = memory_budget  # After this many seconds of reading, the others wait for the next look.
+        self._readings: Mapping[ProcessKey, MemoryReading] = {}
+        self._child = QueryChild(self._take_look)
+
+    def collect(self) -> Look:
+        """A look that fails has its error, and no processes."""
+        try:
+            look = self._child.ask(self._timeout)
+        except NumaError as error:
+            return Look(errors=[error])
+        finally:
+            self._child.end()
+        if look is None:
+            cause = f"a look at the host took more than {self._timeout:g} s"
+            return Look(errors=[NumaError("look-timeout", cause, f"{CHECK_THE_DRIVER}; or raise --timeout")])
+        self._readings = look.readings
+        return look
+
+    def _take_look(self) -> Look:
+        """This runs in the child. Raises NumaError if the driver or sysfs gives no answer."""
+        began = time.time()
+        homes = HomeFinder({}, Tree())
+        holders = _gpu_holders(homes.tree)
+        located = (locate_rank(rank, homes, lightly=True) for rank in find_ranks(ProcessTable(), holders, []))
+        ranks = [rank for rank in located if rank]
+        readings = self._read_memory([rank.rank.process.key for rank in ranks if rank.home])
+        processes = [_summarize(rank, holders, readings.get(rank.rank.process.key)) for rank in ranks]
+        findings = host_warnings(ranks, homes, idle_gpus=list(holders.gpus))
+        return Look(began, holders.gaps, processes, [finding.code for finding in findings], readings)
+
+    def _read_memory(self, keys: Sequence[ProcessKey]) -> dict[ProcessKey, MemoryReading]:
+        """The readings of these processes, after renewing those that are due, oldest first."""
+        if not self._memory_interval:
+            return {}
+        readings = {key: self._readings[key] for key in keys if key in self._readings}
+        last_read = {key: readings[key].time if key in readings else 0 for key in keys}
+        deadline = time.monotonic() + self._memory_budget
+        for key in sorted(last_read, key=last_read.__getitem__):
+            if time.time() - last_read[key] < self._memory_interval or time.monotonic() > deadline:
+                break
+            readings.pop(key, None)
+            with contextlib.suppress(OSError):  # The process has ended, or is another user's.
+                pages = read_pages(Process(key[0]))
+                readings[key] = MemoryReading(time.time(), pages.private + pages.shared_alone)
+        return readings
 
 
 def _gpu_holders(tree: Tree) -> GpuHolders:
@@ -89,35 +123,12 @@ def _gpu_holders(tree: Tree) -> GpuHolders:
         raise
 
 
-def _key(rank: RankAudit) -> ProcessKey:
-    return rank.main.pid, rank.rank.process.stat.start_time
-
-
-def _read_memory(
-    ranks: Sequence[RankAudit], earlier: Mapping[ProcessKey, MemoryReading], schedule: MemorySchedule
-) -> dict[ProcessKey, MemoryReading]:
-    """The readings of the ranks that are still running, after renewing those that are due, oldest first."""
-    if not schedule.interval:
-        return {}
-    readings = {key: earlier[key] for key in map(_key, ranks) if key in earlier}
-    last_read = {key: readings[key].time if key in readings else 0 for key in map(_key, ranks)}
-    deadline = time.monotonic() + schedule.budget
-    for key in sorted(last_read, key=last_read.__getitem__):
-        if time.time() - last_read[key] < schedule.interval or time.monotonic() > deadline:
-            break
-        readings.pop(key, None)
-        with contextlib.suppress(OSError):  # The process has ended, or is another user's.
-            pages = read_pages(Process(key[0]))
-            readings[key] = MemoryReading(time.time(), pages.private + pages.shared_alone)
-    return readings
-
-
 def _summarize(rank: RankAudit, holders: GpuHolders, reading: MemoryReading | None) -> GpuProcess:
     threads = memory = None
     if home := rank.home:
         # A process that is waiting for its GPU has no running thread. Its main thread's last CPU then stands in.
-        running = [thread for thread in rank.main.threads if thread.is_running] or [rank.main.main_thread]
-        threads = Amount(sum(thread.last_cpu not in home.cpus for thread in running), len(running))
+        running = [thread for thread in rank.main.threads if thread.stat.is_running] or [rank.main.main_thread]
+        threads = Amount(sum(thread.stat.last_cpu not in home.cpus for thread in running), len(running))
         if reading:
             remote = sum(size for node, size in reading.bytes_by_node.items() if node not in home.nearest_memory)
             memory = Amount(remote, reading.bytes_by_node.total())

@@ -27,28 +27,30 @@ class QueryChild(Generic[Answer]):
     """The child starts with the first `ask`, and answers each `ask` until `end`. Create this in the main thread."""
 
     def __init__(self, query: Callable[[], Answer]) -> None:
+        self.asked_at = 0.0  # When the open question was asked, or 0 if none is open.
         self._query = query
         self._pid: int | None = None
         self._connection: Connection | None = None
         # If SIGCHLD were left ignored, the kernel would free a child's PID for reuse before we have ended the child.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-    def ask(self) -> None:
-        """Have the child run the query once. Raises NumaError."""
-        connection = self._connection or self._start()
-        with contextlib.suppress(OSError):  # `answer` reports a child that has died.
-            connection.send(None)
+    def ask(self, timeout: float) -> Answer | None:
+        """None if no answer has come within `timeout` seconds. The next call then waits for that same answer.
 
-    def answer(self, timeout: float) -> Answer | None:
-        """None if the answer has not come within `timeout` seconds. Raises NumaError if the query has failed."""
-        assert self._connection, "ask first"
+        Raises NumaError if the query has failed.
+        """
+        connection = self._connection or self._start()
         try:
-            if not self._connection.poll(timeout):
+            if not self.asked_at:
+                connection.send(None)
+                self.asked_at = time.monotonic()
+            if not connection.poll(timeout):
                 return None
-            answer: Answer | NumaError = self._connection.recv()
+            answer: Answer | NumaError = connection.recv()
         except (EOFError, OSError):
             cause = "the process that looks at the host crashed or was killed"
             raise NumaError("look-failed", cause, "check the GPU driver, and the monitor's memory limit") from None
+        self.asked_at = 0
         if isinstance(answer, NumaError):
             raise answer
         return answer
@@ -58,6 +60,7 @@ class QueryChild(Generic[Answer]):
         if self._connection:
             self._connection.close()
             self._connection = None
+            self.asked_at = 0
         if self._pid:
             os.kill(self._pid, signal.SIGKILL)
             deadline = time.monotonic() + _SECONDS_TO_END
@@ -70,9 +73,8 @@ class QueryChild(Generic[Answer]):
 
     def _start(self) -> Connection:
         if not self.end():  # Stuck children must not pile up.
-            raise NumaError(
-                "look-timeout", "an earlier look at the host is still stuck in the kernel", CHECK_THE_DRIVER
-            )
+            cause = "an earlier look at the host is still stuck in the kernel"
+            raise NumaError("look-timeout", cause, CHECK_THE_DRIVER)
         try:
             ours, childs = multiprocessing.Pipe()
             with childs, stop_signals_delayed():  # Python ignores what a handler raises during a fork.

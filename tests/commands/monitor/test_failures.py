@@ -9,9 +9,8 @@ import time
 
 import pytest
 
-from nemo_numa._commands.monitor.collector import LookCollector
 from nemo_numa._commands.monitor.exporter import Exporter
-from nemo_numa._commands.monitor.look import Look, MemorySchedule
+from nemo_numa._commands.monitor.look import Look, LookCollector
 from tests.commands.audit.small_host import CPUS, GPUS, until
 from tests.commands.monitor.conftest import MONITOR, counts, errors, fetch, listening, scrape_when, succeeded, values
 from tests.support.cli import assert_one_clear_line
@@ -100,11 +99,11 @@ def test_a_stop_signal_during_the_fork_for_a_look_stops_the_monitor():
     program = """
 import os, signal
 from nemo_numa._processes.signals import stop_signals_raise
-from nemo_numa._commands.monitor import collector
-collector.take_look = lambda *_: collector.Look()
+from nemo_numa._commands.monitor import look
+look.LookCollector._take_look = lambda _: look.Look()
 os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))
 with stop_signals_raise():
-    collector.LookCollector(None, 30).collect()
+    look.LookCollector(30, 0, 0).collect()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (128 + signal.SIGTERM, "")
@@ -120,19 +119,21 @@ def test_a_look_that_was_not_renewed_is_withdrawn():
 def test_no_second_child_starts_while_one_is_stuck_in_the_kernel(monkeypatch, tmp_path):
     """A child that no signal reaches stands in for one that is stuck in a driver."""
 
-    def stuck_look(*_):
+    def look_unless_stuck(_):
+        if (tmp_path / "recovered").exists():
+            return Look()
         with open(tmp_path / "children", "a") as children:
             print(os.getpid(), file=children)
         time.sleep(600)
 
-    collector = LookCollector(MemorySchedule(0, 0), timeout=0.01)
-    monkeypatch.setattr("nemo_numa._commands.monitor.collector.take_look", stuck_look)
+    monkeypatch.setattr(LookCollector, "_take_look", look_unless_stuck)
+    collector = LookCollector(timeout=0.01, memory_interval=0, memory_budget=0)
     monkeypatch.setattr("nemo_numa._commands.monitor.query_child._SECONDS_TO_END", 0.01)
     with monkeypatch.context() as patch:
         patch.setattr(os, "kill", lambda pid, number: None)
         causes = [collector.collect().errors[0].cause for _ in range(3)]
     until(lambda: (tmp_path / "children").exists() and (tmp_path / "children").read_text())
-    monkeypatch.setattr("nemo_numa._commands.monitor.collector.take_look", lambda *_: Look())
+    (tmp_path / "recovered").touch()
     until(lambda: not collector.collect().errors)
     assert "more than 0.01 s" in causes[0] and all("still stuck" in cause for cause in causes[1:])
     assert len((tmp_path / "children").read_text().split()) == 1

@@ -22,27 +22,23 @@ class DriverPoller:
         self._timeout = timeout
         self._child = QueryChild(_read_listing)
         self._holders = GpuHolders(Listing())
-        self._asked_at: float | None = None
 
     def poll(self) -> GpuHolders | None:
         """None if the driver has failed, or has not answered yet."""
         try:
-            if self._asked_at is None:
-                self._child.ask()
-                self._asked_at = time.monotonic()
-            listing = self._child.answer(_PATIENCE)
-            if listing is None and time.monotonic() - self._asked_at > self._timeout:
+            listing = self._child.ask(_PATIENCE)
+            if listing is None and time.monotonic() - self._child.asked_at > self._timeout:
                 cause = f"the GPU driver gave no list of processes within {self._timeout:g} s"
                 raise NumaError("driver-timeout", cause, CHECK_THE_DRIVER)
         except NumaError as error:
-            self._asked_at, self.errors = None, [error]
+            self.errors = [error]
             self._child.end()
             return None
         if listing is None:
             return None
         if listing != self._holders.listing:
             self._holders = GpuHolders(listing)
-        self._asked_at, self.errors = None, list(self._holders.gaps)
+        self.errors = list(self._holders.gaps)
         return self._holders
 
     def close(self) -> None:

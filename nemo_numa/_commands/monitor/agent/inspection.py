@@ -46,11 +46,10 @@ def inspect_family(
     found = FamilyFacts()
     table = ProcessTable([head], among=pids)
     for rank in find_ranks(table, holders, [head]) if head in table.processes else ():
-        pid = rank.process.pid
         try:
             # The driver may still list a PID whose process has ended. A new process with that PID must not be touched.
-            if rank.own_gpus and has_driver_open(pid):
-                found.ranks[pid, rank.process.stat.start_time] = _facts_of(rank, scope, machine, found.errors)
+            if rank.own_gpus and has_driver_open(rank.process.pid):
+                found.ranks[rank.process.key] = _facts_of(rank, scope, machine, found.errors)
         except PermissionError:
             cause = "the agent may not read some GPU processes, and leaves them alone"
             remedy = "run it as root, with SYS_PTRACE and DAC_READ_SEARCH"
