@@ -10,7 +10,7 @@ from nemo_numa._cli.groups import command_group
 from nemo_numa._cli.monitor_options import Namespaces, Partitions, namespace_names, parse_address, partition_names
 from nemo_numa._cli.output import JsonFlag, print_json, say
 from nemo_numa._commands.monitor import DEFAULT_ADDRESS
-from nemo_numa._commands.site.installation import Installation
+from nemo_numa._commands.site import Installation
 from nemo_numa._commands.site.kubernetes import PLACEHOLDER_IMAGE, DriverAccess, kubernetes_installation
 from nemo_numa._commands.site.slurm import DEFAULT_PROGRAM, slurm_installation
 from nemo_numa._files.outputs import save_in_folder
@@ -82,8 +82,7 @@ def _refuse_scope_without_binding(flag: str, names: list[str] | None, watch_only
 def _write_and_explain(installation: Installation, folder: Path, force: bool, as_json: bool) -> None:
     paths = list(map(str, save_in_folder(folder, installation.files, overwrite=force)))
     if as_json:
-        steps, undo = (list(map(asdict, each)) for each in (installation.steps, installation.undo))
-        print_json({"files": paths, "steps": steps, "undo": undo})
+        print_json({**asdict(installation), "files": paths})
         return
     for path in paths:
         say(f"wrote {path}")

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
@@ -17,11 +16,11 @@ from nemo_numa._notices import notices_json
 from nemo_numa._rank import options
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import InputError, Notice, NumaError
-from nemo_numa._rank.host.nodes import NODES
+from nemo_numa._rank.host.health import read_usage
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.machine import Limits, Machine
-from nemo_numa._rank.plan.memory import place_memory
+from nemo_numa._rank.plan.memory import host_nodes, place_memory
 from nemo_numa._rank.plan.planner import Planner
 
 _LEAST_PLACED_SHARE = 0.99  # A figure counts only if this much of its buffer was on the intended node.
@@ -91,8 +90,7 @@ class Bencher:
         self._settings = _settings(environ)
         self._machine = machine = discover(self._settings, environ, Tree())
         self._cpus = _allowed_cpus_by_node(machine)
-        _, host_nodes = place_memory(machine, "host", (), [])
-        self._memory_nodes = sorted(host_nodes.intersection(machine.cpu_nodes))
+        self._memory_nodes = sorted(host_nodes(machine).intersection(machine.cpu_nodes))
         self._result = Bench(size, one_node=len(machine.cpu_nodes) == 1)
 
     def run(self, threads: int | None, with_cuda: bool) -> Bench:
@@ -207,19 +205,11 @@ def _check_room(machine: Machine, nodes: list[int], size: int) -> None:
     """A bound allocation that doesn't fit wakes the OOM killer, which may pick someone's job."""
     limit = (machine.limits or Limits()).memory
     for node in nodes:
-        room = _reclaimable_bytes(node)
-        if limit and (room is None or limit < room):
-            room = limit
+        usage = read_usage(Tree(), node)
+        room = min(usage.available, limit or usage.available) if usage.total else limit
         if room is not None and size > room // 2:
             cause = f"the buffer of {size // MIB} MiB is more than half of the {room // MIB} MiB left on node {node}"
             raise InputError("too-little-memory", cause, f"use --size {max(room // 4 // MIB, 2)}")
-
-
-def _reclaimable_bytes(node: int) -> int | None:
-    """Free memory and the page cache."""
-    meminfo = Tree().optional(f"{NODES}/node{node}/meminfo", str) or ""
-    kibibytes = re.findall(r"(?:MemFree|Active\(file\)|Inactive\(file\)):\s*(\d+)", meminfo)
-    return sum(map(int, kibibytes)) * 1024 if kibibytes else None
 
 
 def _remote_over_local(figures: list[tuple[bool, float]]) -> float | None:

@@ -9,8 +9,7 @@ from nemo_numa._cluster import gpus
 from nemo_numa._cluster.names import DAEMON_SET, NAMESPACE, ApiKind, Object
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._commands.monitor import DEFAULT_ADDRESS, PORT, STATE_FOLDER
-from nemo_numa._commands.site import NAME, capabilities
-from nemo_numa._commands.site.installation import Installation, Step
+from nemo_numa._commands.site import NAME, Installation, Step, capabilities
 from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.version import VERSION
 

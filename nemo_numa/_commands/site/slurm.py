@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nemo_numa._commands.monitor import STATE_FOLDER
-from nemo_numa._commands.site import NAME, capabilities
-from nemo_numa._commands.site.installation import Installation, Step
+from nemo_numa._commands.site import NAME, Installation, Step, capabilities
 from nemo_numa._rank.errors import InputError
 
 DEFAULT_PROGRAM = "/opt/nemo-numa/bin/nemo-numa"
