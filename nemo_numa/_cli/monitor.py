@@ -115,8 +115,6 @@ def _keep_looking(
     collector: LookCollector, exporter: Exporter, textfile: Path | None, interval: float, shown: Sequence[NumaError]
 ) -> NoReturn:
     """`shown` holds the errors that were last printed. An error that lasts is printed only once."""
-    from nemo_numa._commands.monitor.exporter import remove_textfile
-
     try:
         while True:
             time.sleep(interval)
@@ -135,7 +133,7 @@ def _keep_looking(
             shown = errors
     finally:
         if textfile:
-            remove_textfile(textfile)
+            exporter.remove(textfile)
 
 
 def _check_seconds(flag: str, seconds: float, least: float) -> None:

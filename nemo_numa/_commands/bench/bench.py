@@ -1,5 +1,6 @@
 """Measures what a process loses on this host when its memory or its GPU is on another NUMA node."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -119,9 +120,9 @@ class Bencher:
             )
             self._result.findings.append(Notice("misplaced", cause, "add the SYS_NICE capability, or lower --size"))
 
-    def _buffer(self, node: int, size: int) -> PlacedBuffer:
+    def _buffer(self, node: int, size: int) -> contextlib.closing[PlacedBuffer]:
         any_cpus = next(iter(self._cpus.values()))
-        return PlacedBuffer(size, node, self._cpus.get(node, any_cpus))
+        return contextlib.closing(PlacedBuffer(size, node, self._cpus.get(node, any_cpus)))
 
     def _nearest_memory(self, cpu_node: int) -> int:
         _, nodes = place_memory(self._machine, "preferred", (cpu_node,), [])
@@ -206,7 +207,9 @@ def _check_room(machine: Machine, nodes: list[int], size: int) -> None:
     limit = (machine.limits or Limits()).memory
     for node in nodes:
         usage = read_usage(Tree(), node)
-        room = min(usage.available, limit or usage.available) if usage.total else limit
+        room = usage.available if usage.total else None
+        if limit and (room is None or limit < room):
+            room = limit
         if room is not None and size > room // 2:
             cause = f"the buffer of {size // MIB} MiB is more than half of the {room // MIB} MiB left on node {node}"
             raise InputError("too-little-memory", cause, f"use --size {max(room // 4 // MIB, 2)}")

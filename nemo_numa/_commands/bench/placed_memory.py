@@ -1,7 +1,5 @@
 """Threads and buffers that `bench` places on chosen NUMA nodes."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 from collections.abc import Callable
@@ -58,8 +56,5 @@ class PlacedBuffer:
         except OSError:
             return None
 
-    def __enter__(self) -> PlacedBuffer:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.memory.close()

@@ -49,8 +49,14 @@ class Exporter(Collector):
             with writing(path):
                 prometheus_client.write_to_textfile(os.path.realpath(path), self._registry)
         except InputError:
-            remove_textfile(path)
+            self.remove(path)
             raise
+
+    def remove(self, path: Path) -> None:
+        """node_exporter would serve a file that is no longer renewed for ever, as if it were fresh."""
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                path.resolve().unlink()
 
     def serve(self, host: str, port: int) -> int:
         """Answer scrapes in a thread from now on. Returns the port, which the kernel chooses if `port` is 0."""
@@ -60,10 +66,3 @@ class Exporter(Collector):
             cause = f"cannot listen on port {port} of {host}: {error}"
             raise InputError("cannot-listen", cause, "give --listen a free port, and an address of this host") from None
         return server.server_port
-
-
-def remove_textfile(path: Path) -> None:
-    """node_exporter would serve a file that is no longer renewed for ever, as if it were fresh."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            path.resolve().unlink()

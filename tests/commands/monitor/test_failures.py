@@ -120,11 +120,11 @@ def test_no_second_child_starts_while_one_is_stuck_in_the_kernel(monkeypatch, tm
     """A child that no signal reaches stands in for one that is stuck in a driver."""
 
     def look_unless_stuck(_):
-        if (tmp_path / "recovered").exists():
-            return Look()
-        with open(tmp_path / "children", "a") as children:
-            print(os.getpid(), file=children)
-        time.sleep(600)
+        if not (tmp_path / "recovered").exists():
+            with open(tmp_path / "children", "a") as children:
+                print(os.getpid(), file=children)
+            time.sleep(600)
+        return Look()
 
     monkeypatch.setattr(LookCollector, "_take_look", look_unless_stuck)
     collector = LookCollector(timeout=0.01, memory_interval=0, memory_budget=0)

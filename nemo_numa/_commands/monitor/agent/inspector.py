@@ -28,9 +28,13 @@ _GpuUse = dict[ProcessKey, tuple[tuple[str, ...], tuple[str, ...]]]
 class _Family:
     use: _GpuUse = field(default_factory=dict)  # As of the last inspection.
     facts: FamilyFacts | None = None  # None until the first inspection has ended.
-    thread: threading.Thread = field(default_factory=threading.Thread)  # That of the last inspection.
+    thread: threading.Thread | None = None
     pause: float = _FIRST_PAUSE
     due: float = 0
+
+    @property
+    def is_being_inspected(self) -> bool:
+        return self.thread is not None and self.thread.is_alive()
 
 
 class Inspector:
@@ -43,14 +47,14 @@ class Inspector:
         uses = _gpu_use_by_family(holders, index)
         for head, family in list(self._families.items()):
             # A list with gaps doesn't show that a process has let go of its GPU.
-            has_left = head not in uses and not holders.gaps and not family.thread.is_alive()
+            has_left = head not in uses and not holders.gaps and not family.is_being_inspected
             if has_left or head not in index:
                 del self._families[head]
 
         started = []
         for head, use in uses.items():
             family = self._families.setdefault(head, _Family())
-            if (use != family.use or time.monotonic() > family.due) and not family.thread.is_alive():
+            if (use != family.use or time.monotonic() > family.due) and not family.is_being_inspected:
                 pids = {pid for key in use for pid, _ in index.lineage(key)}
                 family.thread = threading.Thread(target=self._inspect, args=(family, pids, head, holders), daemon=True)
                 family.thread.start()

@@ -1,7 +1,5 @@
 """Runs the agent's rounds in a thread, so that neither a slow look for the metrics nor a scrape delays a binding."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable
@@ -32,9 +30,8 @@ class Agent:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run)
 
-    def __enter__(self) -> Agent:
+    def __enter__(self) -> None:
         self._thread.start()
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._stop.set()

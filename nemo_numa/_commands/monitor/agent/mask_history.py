@@ -27,9 +27,7 @@ class MaskHistory:
     current: Mask | None = None  # The mask that the agent wants. None means the original one.
     applied: list[Mask] = field(default_factory=list)
     pinned: dict[int, Mask] = field(default_factory=dict)  # Threads whose own mask happens to be an applied one.
-    helpers: set[ProcessKey] = field(
-        default_factory=set
-    )  # Descendants, which are remembered in case they are orphaned.
+    helpers: set[ProcessKey] = field(default_factory=set)  # Descendants, remembered in case they are orphaned.
     was_released: bool = False
 
     def movable(self, masks: Mapping[int, Mask], cpuset: Mask) -> list[int]:
