@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from nemo_numa._cli.compare_progress import showing_progress
+from nemo_numa._cli.compare_progress import RunProgress
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
 from nemo_numa._commands.compare.compare import compare_command, compare_logs, expand
 from nemo_numa._commands.compare.comparison import Comparison
 from nemo_numa._commands.compare.metrics import PRESETS, choose_metric
 from nemo_numa._commands.compare.picture import draw
-from nemo_numa._commands.compare.running import DEFAULT_STEP_TIMEOUT, choose_limits
-from nemo_numa._commands.compare.sides import choose_sides, refuse_inherited_binding
+from nemo_numa._commands.compare.running import DEFAULT_STEP_TIMEOUT, RunLimits, Runner
+from nemo_numa._commands.compare.sides import Sides, refuse_inherited_binding
 from nemo_numa._files.outputs import save_text
 from nemo_numa._processes.signals import EXIT_INTERRUPTED
 from nemo_numa._rank.errors import InputError, counted
@@ -60,8 +60,8 @@ def compare(
       nemo-numa compare --metric megatron --off 'off-*.log' --on 'on-*.log'
     """
     measure = choose_metric(metric, skip, average, higher_is_better)
-    sides = choose_sides(baseline or (), candidate or ())
-    limits = choose_limits(measure, steps, seconds, step_timeout)
+    sides = Sides(baseline or ["off"], candidate or ["on"])
+    limits = RunLimits(measure, steps, seconds, step_timeout)
     if bool(command) == bool(off or on):
         cause = f"compare takes a command or logs, and got {'both' if command else 'neither'}"
         raise InputError("bad-option", cause, "give either -- CMD, or --off and --on with each pattern in quotes")
@@ -70,17 +70,10 @@ def compare(
 
     if command:
         refuse_inherited_binding(sides, os.environ)
-        with showing_progress(len(sides.all) * pairs + warm_up_runs, limits) as progress:
-            result = compare_command(
-                command,
-                measure,
-                sides,
-                pairs=pairs,
-                warm_up_runs=warm_up_runs,
-                limits=limits,
-                log_dir=log_dir,
-                progress=progress,
-            )
+        progress = RunProgress(len(sides.all) * pairs + warm_up_runs, limits)
+        runner = Runner(command, measure, limits, progress)
+        with progress.live:
+            result = compare_command(runner, measure, sides, pairs=pairs, warm_up_runs=warm_up_runs, log_dir=log_dir)
     elif seconds or step_timeout:
         cause = "--seconds and --step-timeout end a running job, and these runs are over"
         raise InputError("bad-option", cause, "use --steps to count only the first steps of each log")

@@ -1,10 +1,6 @@
 """How far `nemo-numa compare` has come, and how long the rest will take."""
 
-from __future__ import annotations
-
-import contextlib
 import time
-from collections.abc import Iterator
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -15,33 +11,22 @@ from nemo_numa._commands.compare.running import RunLimits
 from nemo_numa._rank.errors import Notice
 
 
-@contextlib.contextmanager
-def showing_progress(runs: int, limits: RunLimits) -> Iterator[RunProgress]:
-    """A terminal gets a bar. Anything else, such as a batch job's log, gets a line for each run."""
-    terminal = console(stderr=True)
-    progress = RunProgress(runs, limits)
-    if not terminal.is_terminal:
-        yield progress
-        return
-    with Live(console=terminal, get_renderable=progress.as_bar, transient=True, refresh_per_second=1) as live:
-        progress.live = live
-        yield progress
-
-
 class RunProgress:
+    """Within `live`, a terminal gets a bar. Anything else, such as a batch job's log, gets a line for each run."""
+
     def __init__(self, runs: int, limits: RunLimits) -> None:
-        self.live: Live | None = None
         self._runs = runs
         self._limits = limits
         self._start_times: list[float] = []
         self._name = ""
         self._steps = 0
+        self.live = Live(console=console(stderr=True), get_renderable=self._bar, transient=True, refresh_per_second=1)
 
     def run_starts(self, name: str) -> None:
         self._start_times.append(time.monotonic())
         self._name = name
         self._steps = 0
-        if self.live:
+        if self.live.console.is_terminal:
             self.live.refresh()
         else:
             time_left = self._time_left()
@@ -54,7 +39,7 @@ class RunProgress:
         """Say it now, since the later runs may take an hour."""
         print_notices((), [warning], stderr=True)
 
-    def as_bar(self) -> Table:
+    def _bar(self) -> Table:
         finished = max(len(self._start_times) - 1, 0)
         steps = f"step {self._steps} of {self._limits.steps}" if self._limits.steps else ""
         row = Table.grid(padding=(0, 1))

@@ -40,6 +40,12 @@ class LogStream:
             lines = _lines_holding(block, words) if words else block.split("\n")
             yield from map(plain_line, filter(None, lines))
 
+    def refuse_if_damaged_or_empty(self) -> None:
+        if self.damage:
+            raise InputError(*self.damage.args)
+        if self.is_empty:
+            raise empty_log(self.name)
+
     def _blocks_of_whole_lines(self) -> Iterator[str]:
         unfinished = ""
         length = 0  # The unfinished line's length counts NULs, so that /dev/zero is refused too.

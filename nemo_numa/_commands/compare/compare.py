@@ -5,30 +5,19 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 from nemo_numa._commands.compare.comparison import Comparison
 from nemo_numa._commands.compare.metrics import Metric
 from nemo_numa._commands.compare.ratios import interleaved
 from nemo_numa._commands.compare.run_logs import Run, read_run
-from nemo_numa._commands.compare.running import ANOTHER_FOLDER, RunLimits, Runner, Watcher
-from nemo_numa._commands.compare.sides import Side, Sides, choose_sides
+from nemo_numa._commands.compare.running import ANOTHER_FOLDER, Runner
+from nemo_numa._commands.compare.sides import Side, Sides
 from nemo_numa._files.outputs import writing
 from nemo_numa._processes.signals import Stopped, stop_signals_raise
 from nemo_numa._rank.errors import InputError, NumaError, counted
 
-_OFF_AND_ON = choose_sides()
 
-
-class Progress(Watcher, Protocol):
-    """Hears how the whole comparison is going."""
-
-    def run_starts(self, name: str) -> None: ...
-
-
-def compare_logs(
-    off: Sequence[str], on: Sequence[str], metric: Metric, sides: Sides = _OFF_AND_ON, steps: int | None = None
-) -> Comparison:
+def compare_logs(off: Sequence[str], on: Sequence[str], metric: Metric, sides: Sides, steps: int | None) -> Comparison:
     """Each entry is one run's log, or a pattern for several. Nothing says that these runs were made in pairs."""
     if not (off and on):
         raise InputError("bad-option", "logs are given for only one side", "give both --off and --on")
@@ -57,26 +46,16 @@ def _candidates_logs(on: Sequence[str], sides: Sides) -> list[tuple[Side, str]]:
 
 
 def compare_command(
-    command: Sequence[str],
-    metric: Metric,
-    sides: Sides,
-    *,
-    pairs: int,
-    warm_up_runs: int,
-    limits: RunLimits,
-    log_dir: Path | None,
-    progress: Progress,
+    runner: Runner, metric: Metric, sides: Sides, *, pairs: int, warm_up_runs: int, log_dir: Path | None
 ) -> Comparison:
     """Without `log_dir`, the logs are kept only if the runs end early."""
     folder = _log_folder(log_dir)
     result = Comparison(metric, sides, paired=True)
-    runner = Runner(command, metric, limits, progress)
     try:
         with stop_signals_raise():
             for number in range(1, warm_up_runs + 1):
-                progress.run_starts(f"warm-up {number}")
-                _make_run(runner, sides.in_running_order[0], metric, folder / f"warm-up-{number}.log")
-            _run_rounds(runner, result, pairs, folder, progress)
+                runner.run(f"warm-up {number}", sides.in_running_order[0], metric, folder / f"warm-up-{number}.log")
+            _run_rounds(runner, result, pairs, folder)
     except Stopped:
         result.interrupted = True
     except NumaError as error:
@@ -89,34 +68,19 @@ def compare_command(
     return result
 
 
-def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path, progress: Progress) -> None:
+def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path) -> None:
     """Add each round to `result` as soon as it is whole, so that an error or an interrupt loses no finished round."""
     sides = result.sides
     this_round: list[tuple[Side, Run]] = []
     for number, side in interleaved(sides.in_running_order, rounds):
         padded_number = str(number).zfill(len(str(rounds)))
         log = folder / f"{sides.file_name(side)}-{padded_number}.log"
-        progress.run_starts(f"{sides.round_name} {number} of {rounds}, {side.in_words}")
-        run = _make_run(runner, side, result.metric, log)
+        run = runner.run(f"{sides.round_name} {number} of {rounds}, {side.in_words}", side, result.metric, log)
         result.accept(run)
         this_round.append((side, run))
         if len(this_round) == len(sides.all):
             result.runs += this_round
             this_round = []
-
-
-def _make_run(runner: Runner, side: Side, metric: Metric, log: Path) -> Run:
-    """Even a warm-up run's log is read, so that a command which only submits a job doesn't submit another."""
-    runner.run(side.in_words, side.variables, metric, log)
-    try:
-        return read_run(str(log), side.bound, metric)
-    except InputError as error:
-        if error.code not in ("on-run-unbound", "no-metric", "empty-file"):
-            raise
-        # Such a command exits at once, with neither ranks nor steps in its output.
-        runner.warn_if_job_is_left(log)
-        advice = "If the command only submits a job, that job may need cancelling, and the command must wait for it"
-        raise InputError(error.code, error.cause, f"{error.remedy}. {advice}") from None
 
 
 def _logs_explain_an_early_end(result: Comparison) -> bool:

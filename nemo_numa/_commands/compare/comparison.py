@@ -73,19 +73,16 @@ class Comparison:
         """The candidate to use, if any is measurably better than the baseline."""
         return next((side for side, ratio in self.ranking if ratio.verdict == "better"), None)
 
-    @property
-    def quotient(self) -> str:
-        return "on/off" if self.sides.are_off_and_on else "candidate/baseline"
-
     def verdict_in_words(self) -> str:
         side, ratio = self.ranking[0]
-        sentence = ratio.sentence("binding" if self.sides.are_off_and_on else side.in_words, self.quotient)
+        quotient = self.sides.quotient
+        sentence = ratio.sentence("binding" if self.sides.are_off_and_on else side.in_words, quotient)
         if not self.sides.has_several_candidates or ratio.interval is None:
             return sentence
         if self.winner:
-            return f"use {side.in_words}. It is {ratio.sentence('that setting', self.quotient)}"
+            return f"use {side.in_words}. It is {ratio.sentence('that setting', quotient)}"
         baseline = self.sides.baseline.in_words
-        return f"no candidate is measurably better than {baseline}: the best {self.quotient} is {ratio.value:.4f}"
+        return f"no candidate is measurably better than {baseline}: the best {quotient} is {ratio.value:.4f}"
 
     @property
     def _undecided(self) -> list[Ratio]:
@@ -125,12 +122,9 @@ class Comparison:
 
     @property
     def warnings(self) -> list[Notice]:
-        return self.run_warnings + self._same_placement_warnings()
-
-    def _same_placement_warnings(self) -> list[Notice]:
-        """An option reaches the job as a variable, and the job's own arguments outrank variables."""
+        warnings = list(self.run_warnings)
+        # An option reaches the job as a variable, and the job's own arguments outrank variables.
         remedy = "unless they mean the same on this host, take the option out of the job's own flags and arguments"
-        warnings = []
         for first, second in itertools.combinations(self.sides.all, 2):
             placements = {run.placements for run in self.runs_of(first) + self.runs_of(second)}
             if first.options != second.options and len(placements) == 1:
@@ -168,7 +162,7 @@ class Comparison:
         return {
             "side": side.role,
             "setting": side.label,
-            "binding": side.binding,
+            "binding": "on" if side.bound else "off",
             "value": run.value,
             "samples": run.samples,
             "log": None if self.scratch_dir else run.log,

@@ -5,7 +5,6 @@ A pattern's group often covers only part of a number. In `tps: 6,785` the patter
 the number is, and the number is read from the line. A number that could be read in two ways is refused.
 """
 
-import functools
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -29,14 +28,11 @@ _STANDS_ALONE = re.compile(r"(?<=[a-z)][:=] )(\d{1,15})(?:\.(\d{1,15}))?(?=,? (?
 _SURROUNDINGS = 40  # Characters on each side of the group.
 
 
+@dataclass
 class UnclearNumber(Exception):
-    """`text` is what the log has, and `problem` completes the sentence "The text ..."."""
-
-    def __init__(self, text: str, problem: str, remedy: str) -> None:
-        super().__init__(text, problem, remedy)
-        self.text = text[:40]
-        self.problem = problem
-        self.remedy = remedy
+    text: str  # What the log has.
+    problem: str  # This completes the sentence "The text ...".
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,7 @@ def _whole_number_span(match: re.Match[str]) -> tuple[int, int]:
     end = start + len(digits)
     if " " in digits and _WITH_THOUSANDS.fullmatch(digits):
         return start, end
-    if not _reads_csv(match.re):
+    if not _COMMA_BESIDE_GROUP.search(match.re.pattern):
         joined = _covering(_JOINED, match.string, start, end)
         if joined and _WITH_THOUSANDS.fullmatch(joined[0]):
             return joined.span()
@@ -106,11 +102,6 @@ def _covering(pattern: re.Pattern[str], line: str, start: int, end: int) -> re.M
         if found.end() >= end:
             return found if found.start() <= start else None
     return None
-
-
-@functools.cache
-def _reads_csv(pattern: re.Pattern[str]) -> bool:
-    return bool(_COMMA_BESIDE_GROUP.search(pattern.pattern))
 
 
 def _has_minus_sign(match: re.Match[str], start: int) -> bool:

@@ -1,10 +1,7 @@
 """The picture that `compare --svg` draws: every run above, and each ratio with its interval below."""
 
-from __future__ import annotations
-
 import math
 import textwrap
-from dataclasses import dataclass
 from pathlib import Path
 
 from nemo_numa._commands.compare.comparison import Comparison
@@ -22,15 +19,11 @@ _SIDE_COLOURS = {"baseline": "#e69f00", "candidate": "#0072b2"}  # Colour-blind 
 _VERDICT_COLOURS = {"better": "#007a5a", "worse": "#c2410c"}
 
 
-@dataclass(frozen=True)
 class _Axis:
-    low: float
-    high: float
-
-    @classmethod
-    def around(cls, values: list[float]) -> _Axis:
+    def __init__(self, values: list[float]) -> None:
         room = max((max(values) - min(values)) * 0.1, max(values) * 0.001)
-        return cls(max(min(values) - room, 0), max(values) + room)
+        self.low = max(min(values) - room, 0)
+        self.high = max(values) + room
 
     def x(self, value: float) -> float:
         return _LEFT + (value - self.low) / (self.high - self.low) * (_RIGHT - _LEFT)
@@ -61,7 +54,7 @@ def draw(result: Comparison) -> str:
 def _draw_runs(canvas: Canvas, y: float, result: Comparison) -> float:
     direction = "higher" if result.metric.higher_is_better else "lower"
     top = _paragraph(canvas, y, f"Each run's {result.metric.name}: {direction} is better", bold=True)
-    axis = _Axis.around([run.value for _, run in result.runs])
+    axis = _Axis([run.value for _, run in result.runs])
     bottom = top + len(result.sides.all) * (_SIDE_HEIGHT + _SIDE_GAP) - _SIDE_GAP
     axis.draw(canvas, top - 6, bottom + 6)
     for row, side in enumerate(result.sides.all):
@@ -84,13 +77,13 @@ def _draw_ratios(canvas: Canvas, y: float, result: Comparison) -> float:
     top = _paragraph(canvas, y, title, bold=True) + 8
     bottom = top + len(ranking) * _RATIO_HEIGHT
     ends = [end for _, ratio in ranking for end in ratio.interval or [ratio.value]]
-    axis = _Axis.around([*ends, 1])
+    axis = _Axis([*ends, 1])
     axis.draw(canvas, top, bottom)
     canvas.line((axis.x(1), top), (axis.x(1), bottom), INK)
     _centred(canvas, axis.x(1), top - 5, "no change", FAINT)
     for row, (side, ratio) in enumerate(ranking):
         middle = top + (row + 0.5) * _RATIO_HEIGHT
-        label = side.in_words if result.sides.has_several_candidates else result.quotient
+        label = side.in_words if result.sides.has_several_candidates else result.sides.quotient
         canvas.text(_MARGIN, middle + 4, _LEFT - _MARGIN - 10, label, size=12)
         _draw_interval(canvas, axis, middle, ratio)
     return bottom + 36

@@ -122,9 +122,12 @@ class _Bar:
         self._rate_is_epoch_average = kind is _BarKind.EPOCH  # Until a frame shows otherwise.
         self.surrounds_loss = False  # The job logged its loss between two of this bar's frames.
         self.surrounds_bar = False  # Another bar was drawn between two steps, as when Trainer evaluates.
+        self._seconds_left = 0.0  # As of the latest step.
+        self._start_epoch(0)
+
+    def _start_epoch(self, epoch: int) -> None:
         # These describe the latest step.
-        self._seconds_left = 0.0
-        self._epoch = 0
+        self._epoch = epoch
         self._count = 0
         self._clock = 0
         self._elapsed = 0.0
@@ -165,12 +168,6 @@ class _Bar:
         if self.kind is _BarKind.EPOCH:
             return frame.epoch > self._epoch
         return frame.count == 0 and (self.kind is _BarKind.TRAINING or not self.is_unfinished)
-
-    def _start_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-        self._count = 0
-        self._clock = 0
-        self._elapsed = 0.0
 
     def _add_by_elapsed_time(self, frame: _Frame) -> None:
         """Lightning's tqdm bar shows the average rate since the epoch began, which never forgets a slow first step.

@@ -7,7 +7,7 @@ from nemo_numa._commands.compare.metrics import AUTO, OWN_LINE_WORD, Metric
 from nemo_numa._commands.compare.series import Series
 from nemo_numa._commands.compare.step_values import StepValues
 from nemo_numa._logs.job_ranks import JobRanks, binding_fault
-from nemo_numa._logs.log_stream import LogStream, empty_log
+from nemo_numa._logs.log_stream import LogStream
 from nemo_numa._logs.rank_lines import TAG_WORDS
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.options import FLAG
@@ -58,10 +58,7 @@ def read_run(path: str, bound: bool, metric: Metric, steps: int | None = None) -
                 other_values.read(line)
         except InputError:  # These values are only for a hint.
             other_values = None
-    if log.damage:
-        raise InputError(*log.damage.args)
-    if log.is_empty:
-        raise empty_log(log.name)
+    log.refuse_if_damaged_or_empty()
     _check_binding(job, bound, log.name)
 
     metric, series = values.found()

@@ -6,14 +6,14 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
 from nemo_numa._commands.compare.metrics import WALL_TIME_LINE, Metric
 from nemo_numa._commands.compare.remote_jobs import job_left_running, program_names
-from nemo_numa._commands.compare.run_logs import NAME_THE_BAR, end_line
+from nemo_numa._commands.compare.run_logs import NAME_THE_BAR, Run, end_line, read_run
+from nemo_numa._commands.compare.sides import Side
 from nemo_numa._commands.compare.step_values import StepValues
 from nemo_numa._files.outputs import writing
 from nemo_numa._logs.log_stream import plain_line
@@ -29,82 +29,91 @@ _POLL_SECONDS = 0.1
 _BLOCK = 1 << 20
 
 
-@dataclass(frozen=True)
 class RunLimits:
     """When compare ends a run. With no limit, a run lasts until the command exits."""
 
-    steps: int | None = None  # Values after the warm-up.
-    seconds: float | None = None  # Since the command started.
-    step_timeout: float | None = None  # The longest wait for the first value, or for the next.
+    def __init__(self, metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> None:
+        given = {"--steps": steps, "--seconds": seconds, "--step-timeout": step_timeout}
+        for flag, value in given.items():
+            if value is not None and not 0 < value < 1e9:
+                raise InputError("bad-option", f"{flag} cannot be {value:g}", "give a positive number below a billion")
+            if value is not None and metric.is_wall_time:
+                cause = f"{flag} needs step times, and the metric is the wall time of a whole run"
+                raise InputError("bad-option", cause, "add --metric auto, or another --metric")
+        if steps and not (seconds or step_timeout):
+            step_timeout = DEFAULT_STEP_TIMEOUT
+        self.steps = steps  # Values after the warm-up.
+        self.seconds = seconds  # Since the command started.
+        self.step_timeout = step_timeout  # The longest wait for the first value, or for the next.
+        self.are_set = any(given.values())
 
-    @property
-    def are_set(self) -> bool:
-        return (self.steps, self.seconds, self.step_timeout) != (None, None, None)
 
+class Progress(Protocol):
+    """Hears how the runs are going."""
 
-class Watcher(Protocol):
-    """Hears how a run is going."""
+    def run_starts(self, name: str) -> None: ...
 
     def steps_counted(self, steps: int) -> None: ...
 
     def warn(self, warning: Notice) -> None: ...
 
 
-def choose_limits(metric: Metric, steps: int | None, seconds: float | None, step_timeout: float | None) -> RunLimits:
-    given = {"--steps": steps, "--seconds": seconds, "--step-timeout": step_timeout}
-    for flag, value in given.items():
-        if value is not None and not 0 < value < 1e9:
-            raise InputError("bad-option", f"{flag} cannot be {value:g}", "give a positive number below a billion")
-        if value is not None and metric.is_wall_time:
-            cause = f"{flag} needs step times, and the metric is the wall time of a whole run"
-            raise InputError("bad-option", cause, "add --metric auto, or another --metric")
-    if steps and not (seconds or step_timeout):
-        step_timeout = DEFAULT_STEP_TIMEOUT
-    return RunLimits(steps, seconds, step_timeout)
-
-
 class Runner:
     """Runs one command again and again."""
 
-    def __init__(self, command: Sequence[str], metric: Metric, limits: RunLimits, watcher: Watcher) -> None:
+    def __init__(self, command: Sequence[str], metric: Metric, limits: RunLimits, progress: Progress) -> None:
         self._command = command
         self._limits = limits
-        self._watcher = watcher
+        self._progress = progress
         # Every run starts from the same environment, whichever preset `auto` picks after the first run.
         self._environment = {**self._variables_for_live_output(metric), **os.environ}
         self.warnings: dict[str, Notice] = {}  # The first of each code.
 
-    def run(self, setting: str, variables: Mapping[str, str], metric: Metric, log: Path) -> None:
+    def run(self, name: str, side: Side, metric: Metric, log: Path) -> Run:
+        """Even a warm-up run's log is read, so that a command which only submits a job doesn't submit another."""
+        self._progress.run_starts(name)
+        self._run_command(side, metric, log)
+        try:
+            return read_run(str(log), side.bound, metric)
+        except InputError as error:
+            if error.code not in ("on-run-unbound", "no-metric", "empty-file"):
+                raise
+            # Such a command exits at once, with neither ranks nor steps in its output.
+            self._warn_if_job_is_left(log)
+            advice = "If the command only submits a job, that job may need cancelling, and the command must wait for it"
+            raise InputError(error.code, error.cause, f"{error.remedy}. {advice}") from None
+
+    def _run_command(self, side: Side, metric: Metric, log: Path) -> None:
         """The log gets its name only once the run has succeeded, so that `--on 'on-*.log'` takes no broken run."""
         unfinished = log.with_suffix(".log.unfinished")
-        environment = {**self._environment, **variables}
+        environment = {**self._environment, **side.variables}
         programs: set[str] | None = None  # Those that were running when the run was cut short.
         try:
             with writing(unfinished, ANOTHER_FOLDER), open(unfinished, "ab", buffering=0) as output:
                 with ProcessTree() as tree:
                     clock = _RunClock()
                     job = tree.start(self._command, environment, output)
-                    clock.stop_when(job.wait)
+                    threading.Thread(target=clock.stop_after, args=[job.wait], daemon=True).start()
                     try:
-                        reached_limit = self._watch(tree, clock, metric, output, f"with {setting}")
+                        reached_limit = self._watch(tree, clock, metric, output, side)
                     finally:
-                        if not clock.stops_within(0):
+                        if not clock.stopped.is_set():
                             programs = program_names(tree.processes())
                 self._warn_of_survivors(tree)
                 if not reached_limit:
                     if code := exit_code(job):
-                        cause = f"the command exited with {code} with {setting}"
+                        cause = f"the command exited with {code} with {side.in_words}"
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
                     output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
         except (NumaError, Stopped):
-            self.warn_if_job_is_left(unfinished, programs)
+            self._warn_if_job_is_left(unfinished, programs)
             raise
         if programs is not None and (left := job_left_running(self._command, programs, unfinished)):
             raise NumaError("job-elsewhere", f"{left.cause}, so it starts no other run", left.remedy)
         with writing(log, ANOTHER_FOLDER):
             unfinished.rename(log)
 
-    def warn_if_job_is_left(self, log: Path, programs: set[str] | None = None) -> None:
+    def _warn_if_job_is_left(self, log: Path, programs: set[str] | None = None) -> None:
         with contextlib.suppress(InputError):  # An unreadable log must not hide the error that ended the run.
             if left := job_left_running(self._command, programs, log):
                 self._warn(left)
@@ -119,35 +128,34 @@ class Runner:
             variables |= {"TTY_COMPATIBLE": "1", "COLUMNS": "400"}
         return variables
 
-    def _watch(self, tree: ProcessTree, clock: _RunClock, metric: Metric, output: IO[bytes], with_setting: str) -> bool:
+    def _watch(self, tree: ProcessTree, clock: _RunClock, metric: Metric, output: IO[bytes], side: Side) -> bool:
         """Wait until the command exits or reaches a limit. Returns whether it reached a limit."""
         limits = self._limits
         if not limits.are_set:
-            while not clock.stops_within(_POLL_SECONDS):
+            while not clock.stopped.wait(_POLL_SECONDS):
                 tree.reap_orphans()
             return False
 
         with open(output.name, encoding="utf-8", errors="replace") as log:
-            progress = _StepProgress(log, metric)
+            counter = _StepCounter(log, metric)
             while True:
-                has_exited = clock.stops_within(_POLL_SECONDS)
+                has_exited = clock.stopped.wait(_POLL_SECONDS)
                 tree.reap_orphans()
-                progress.update(clock.seconds)
-                self._watcher.steps_counted(progress.steps)
-                if limits.steps and progress.steps >= limits.steps:
-                    output.write(end_line(progress.metric, progress.metric.skip + limits.steps).encode())
-                    break
+                counter.update(clock.seconds)
+                self._progress.steps_counted(counter.steps)
+                if limits.steps and counter.steps >= limits.steps:
+                    output.write(end_line(counter.metric, counter.metric.skip + limits.steps).encode())
+                    return True
                 if has_exited:
                     return False
-                is_overdue = limits.step_timeout and clock.seconds - progress.last_value_at > limits.step_timeout
+                is_overdue = limits.step_timeout and clock.seconds - counter.last_value_at > limits.step_timeout
                 is_out_of_time = limits.seconds and clock.seconds >= limits.seconds
-                if is_overdue or (is_out_of_time and not progress.steps):
+                if is_overdue or (is_out_of_time and not counter.steps):
                     flag = "--step-timeout" if is_overdue else "--seconds"
-                    raise _too_few_steps(progress, clock.seconds, with_setting, flag)
+                    raise counter.too_few_steps(clock.seconds, side, flag)
                 if is_out_of_time:
-                    output.write(end_line(progress.metric, None).encode())
-                    break
-        return True
+                    output.write(end_line(counter.metric, None).encode())
+                    return True
 
     def _warn_of_survivors(self, tree: ProcessTree) -> None:
         if pids := [process.pid for process in tree.processes()]:
@@ -157,7 +165,7 @@ class Runner:
     def _warn(self, warning: Notice) -> None:
         if warning.code not in self.warnings:
             self.warnings[warning.code] = warning
-            self._watcher.warn(warning)
+            self._progress.warn(warning)
 
 
 class _RunClock:
@@ -166,32 +174,25 @@ class _RunClock:
     def __init__(self) -> None:
         self._began = time.perf_counter()
         self._ended: float | None = None
-        self._stopped = threading.Event()
+        self.stopped = threading.Event()
 
     @property
     def seconds(self) -> float:
         return (self._ended or time.perf_counter()) - self._began
 
-    def stop_when(self, wait: Callable[[], object]) -> None:
-        def wait_and_stop() -> None:
-            wait()
-            self._ended = time.perf_counter()
-            self._stopped.set()
-
-        threading.Thread(target=wait_and_stop, daemon=True).start()
-
-    def stops_within(self, seconds: float) -> bool:
-        return self._stopped.wait(seconds)
+    def stop_after(self, wait: Callable[[], object]) -> None:
+        wait()
+        self._ended = time.perf_counter()
+        self.stopped.set()
 
 
-class _StepProgress:
+class _StepCounter:
     """Counts the values in a growing log. The job writes to a file, because a full pipe would slow the job down."""
 
     def __init__(self, log: IO[str], metric: Metric) -> None:
         self._log = log
         self._values = StepValues(metric, log.name)
         self._half_line = ""
-        self.log_name = log.name
         self.metric = metric
         self.logged = 0  # Values, including the warm-up.
         self.last_value_at = 0.0
@@ -218,19 +219,18 @@ class _StepProgress:
             self._half_line = half_line[-_BLOCK:]
             yield from map(plain_line, lines)
 
-
-def _too_few_steps(progress: _StepProgress, seconds: float, with_setting: str, flag: str) -> NumaError:
-    values = counted(progress.logged, "value")
-    if progress.has_doubtful_bar:
-        cause = f"after {seconds:.0f} s, the run {with_setting} had only a progress bar that may not be training"
-        return NumaError("no-steps", cause, f"{NAME_THE_BAR}. If {progress.log_name} shows it loading, raise {flag}")
-    if not progress.logged:
-        cause = f"the run {with_setting} logged no first step in {seconds:.0f} s, and was ended"
-        remedy = f"see in {progress.log_name} whether the job hung. If it was still starting, raise {flag}"
-        return NumaError("no-steps", cause, f"{remedy}. If it has steps, give a --metric that matches them")
-    if flag == "--seconds":
-        cause = f"the run {with_setting} logged only {values} in {seconds:.0f} s"
-        cause += f", and the first {progress.metric.skip} are warm-up"
-        return NumaError("no-steps", cause, f"raise --seconds, or lower --skip. The output is in {progress.log_name}")
-    cause = f"the run {with_setting} logged {values}, then none for {seconds - progress.last_value_at:.0f} s"
-    return NumaError("no-steps", cause, f"see in {progress.log_name} whether the job hung, or raise {flag}")
+    def too_few_steps(self, seconds: float, side: Side, flag: str) -> NumaError:
+        run, log = f"the run with {side.in_words}", self._log.name
+        values = counted(self.logged, "value")
+        if self.has_doubtful_bar:
+            cause = f"after {seconds:.0f} s, {run} had only a progress bar that may not be training"
+            return NumaError("no-steps", cause, f"{NAME_THE_BAR}. If {log} shows it loading, raise {flag}")
+        if not self.logged:
+            cause = f"{run} logged no first step in {seconds:.0f} s, and was ended"
+            remedy = f"see in {log} whether the job hung. If it was still starting, raise {flag}"
+            return NumaError("no-steps", cause, f"{remedy}. If it has steps, give a --metric that matches them")
+        if flag == "--seconds":
+            cause = f"{run} logged only {values} in {seconds:.0f} s, and the first {self.metric.skip} are warm-up"
+            return NumaError("no-steps", cause, f"raise --seconds, or lower --skip. The output is in {log}")
+        cause = f"{run} logged {values}, then none for {seconds - self.last_value_at:.0f} s"
+        return NumaError("no-steps", cause, f"see in {log} whether the job hung, or raise {flag}")

@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
@@ -14,52 +13,44 @@ MOST_CANDIDATES = 16
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
-@dataclass(frozen=True)
 class Side:
-    role: str  # "baseline" or "candidate".
-    label: str  # The settings as the user wrote them.
-    bound: bool
-    variables: dict[str, str]  # What the runs get in their environment. This always includes the binding flag.
+    """Each setting is `on`, `off`, `option=value` or `VARIABLE=value`. A side is bound unless it says otherwise."""
 
-    @property
-    def binding(self) -> str:
-        return "on" if self.bound else "off"
+    def __init__(self, role: str, settings: Sequence[str]) -> None:
+        self.role = role  # "baseline" or "candidate".
+        self.label = " ".join(settings)
+        self.in_words = f"binding {self.label}" if self.label in ("on", "off") else self.label
 
-    @property
-    def options(self) -> dict[str, str]:
-        return options.from_environment(self.variables)
+        self.variables: dict[str, str] = {}  # What the runs get in their environment.
+        for name, value in map(_assignment, settings):
+            if self.variables.setdefault(name, value) != value:
+                cause = f"{self.label!r} sets {name} twice"
+                raise InputError("bad-option", cause, "give the other values as --candidate")
+        self.bound = options.read_flag(self.variables) is not False
+        # The flag is set even for `off`, because a cluster may bind every job that does not opt out.
+        self.variables[options.FLAG] = "1" if self.bound else "0"
 
-    @property
-    def in_words(self) -> str:
-        return f"binding {self.label}" if self.label in ("on", "off") else self.label
+        self.options = options.from_environment(self.variables)
+        options.resolve(self.options, {})  # A bad value is refused before any run is spent.
+        if self.options and not self.bound:
+            cause = f"the options in {self.label!r} do nothing with binding off"
+            raise InputError("bad-option", cause, "drop the options, or drop off")
 
 
-@dataclass(frozen=True)
 class Sides:
-    baseline: Side
-    candidates: tuple[Side, ...]
+    """The sides that the settings in `--baseline` and `--candidate` make."""
 
-    @property
-    def all(self) -> list[Side]:
-        return [self.baseline, *self.candidates]
+    def __init__(self, baseline: Sequence[str], candidate: Sequence[str]) -> None:
+        self.candidates = [Side("candidate", settings) for settings in _combinations(candidate)]
+        self.baseline = Side("baseline", baseline)
+        self.all = [self.baseline, *self.candidates]
+        # A bound side goes first, because only its log shows on which hosts the job runs.
+        self.in_running_order = sorted([*self.candidates, self.baseline], key=lambda side: not side.bound)
 
-    @property
-    def in_running_order(self) -> list[Side]:
-        """A bound side goes first, because only its log shows on which hosts the job runs."""
-        return sorted([*self.candidates, self.baseline], key=lambda side: not side.bound)
-
-    @property
-    def are_off_and_on(self) -> bool:
-        return [side.label for side in self.all] == ["off", "on"]
-
-    @property
-    def has_several_candidates(self) -> bool:
-        return len(self.candidates) > 1
-
-    @property
-    def round_name(self) -> str:
-        """What one run of every side is called."""
-        return "round" if self.has_several_candidates else "pair"
+        self.are_off_and_on = [side.label for side in self.all] == ["off", "on"]
+        self.quotient = "on/off" if self.are_off_and_on else "candidate/baseline"
+        self.has_several_candidates = len(self.candidates) > 1
+        self.round_name = "round" if self.has_several_candidates else "pair"  # What one run of every side is called.
 
     def file_name(self, side: Side) -> str:
         if self.are_off_and_on:
@@ -67,12 +58,6 @@ class Sides:
         if self.has_several_candidates and side in self.candidates:
             return f"candidate{self.candidates.index(side) + 1}"
         return side.role
-
-
-def choose_sides(baseline: Sequence[str] = (), candidate: Sequence[str] = ()) -> Sides:
-    """Each setting is `on`, `off`, `option=value` or `VARIABLE=value`. A side is bound unless it says otherwise."""
-    candidates = tuple(_side("candidate", settings) for settings in _combinations(candidate or ["on"]))
-    return Sides(_side("baseline", baseline or ["off"]), candidates)
 
 
 def refuse_inherited_binding(sides: Sides, environ: Mapping[str, str]) -> None:
@@ -93,23 +78,6 @@ def _combinations(settings: Sequence[str]) -> list[tuple[str, ...]]:
         cause = f"the settings combine into {count} candidates, over the limit of {MOST_CANDIDATES}"
         raise InputError("bad-option", cause, "vary one option at a time")
     return list(itertools.product(*(values.values() for values in choices.values())))
-
-
-def _side(role: str, settings: Sequence[str]) -> Side:
-    label = " ".join(settings)
-    variables: dict[str, str] = {}
-    for name, value in map(_assignment, settings):
-        if variables.setdefault(name, value) != value:
-            raise InputError("bad-option", f"{label!r} sets {name} twice", "give the other values as --candidate")
-    bound = options.read_flag(variables) is not False
-    # The flag is set even for `off`, because a cluster may bind every job that does not opt out.
-    side = Side(role, label, bound, {**variables, options.FLAG: "1" if bound else "0"})
-    options.resolve(side.options, {})  # A bad value is refused before any run is spent.
-    if side.options and not bound:
-        raise InputError(
-            "bad-option", f"the options in {label!r} do nothing with binding off", "drop the options, or drop off"
-        )
-    return side
 
 
 def _assignment(setting: str) -> tuple[str, str]:

@@ -40,7 +40,7 @@ class StepValues:
             try:
                 values = max(map(reader.read, _texts_of(line, metric)), default=0)
             except UnclearNumber as unclear:
-                cause = f"the metric matched {unclear.text!r} in {self._log_name}, which {unclear.problem}"
+                cause = f"the metric matched {unclear.text[:40]!r} in {self._log_name}, which {unclear.problem}"
                 raise InputError("bad-metric", cause, unclear.remedy) from None
             if values > MOST_VALUES:
                 cause = f"the metric matches {self._log_name} more than the limit of {MOST_VALUES} times"

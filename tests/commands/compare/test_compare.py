@@ -16,6 +16,7 @@ import pytest
 
 from nemo_numa._commands.compare.compare import compare_logs
 from nemo_numa._commands.compare.metrics import choose_metric
+from nemo_numa._commands.compare.sides import Sides
 from tests.support.cli import assert_one_clear_line, is_running, nemo_numa, nemo_numa_in_shell
 from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.in_process import command
@@ -159,8 +160,8 @@ def test_many_steps_do_not_pass_for_many_runs():
     for _ in range(200):
         runs = [[luck * noise.gauss(1, 0.001) for _ in range(15)] for luck in (noise.gauss(1000, 20) for _ in range(6))]
         write_runs(runs[:3], runs[3:])
-        ratio = compare_logs(["off-*"], ["on-*"], choose_metric("megatron")).ranking[0].ratio
-        claims += ratio.verdict != "no-measurable-difference"
+        result = compare_logs(["off-*"], ["on-*"], choose_metric("megatron"), Sides(["off"], ["on"]), None)
+        claims += result.ranking[0].ratio.verdict != "no-measurable-difference"
     assert claims <= 12
 
 

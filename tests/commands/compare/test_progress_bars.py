@@ -11,6 +11,7 @@ from tqdm.std import EMA
 from nemo_numa._commands.compare.metrics import choose_metric
 from nemo_numa._commands.compare.run_logs import read_run
 from nemo_numa._commands.compare.running import RunLimits, Runner
+from nemo_numa._commands.compare.sides import Side
 from nemo_numa._rank.errors import InputError, NumaError
 from tests.support.paths import TOOLS, require_program
 
@@ -109,9 +110,8 @@ def test_a_run_is_not_ended_at_its_loading_bar():
 
     def run(script, timeout):
         metric = choose_metric("tqdm")
-        runner = Runner(["sh", "-c", script], metric, RunLimits(steps=5, step_timeout=timeout), GoOnOnceRead())
-        runner.run("binding off", {}, metric, Path("run.log"))
-        return read_run("run.log", False, metric)
+        runner = Runner(["sh", "-c", script], metric, RunLimits(metric, 5, None, timeout), GoOnOnceRead())
+        return runner.run("the run", Side("baseline", ["off"]), metric, Path("run.log"))
 
     Path("loading").write_text("\r".join([*LOADING, ""]), encoding="utf-8")
     Path("training").write_text("\r".join([*WITH_LOSS, ""]), encoding="utf-8")
@@ -179,6 +179,9 @@ lightning.Trainer(max_epochs=-1, accelerator="cpu", enable_checkpointing=False, 
 
 
 class Quiet:
+    def run_starts(self, name):
+        pass
+
     def steps_counted(self, steps):
         pass
 
@@ -194,10 +197,8 @@ def test_a_real_endless_training_is_timed_and_ended(program, kind):
     python = require_program("python", TOOLS / "cuda/bin")
     Path("train.py").write_text(program)
     metric = choose_metric("auto", skip=8)
-    variables = {"BAR": kind, "HF_HUB_OFFLINE": "1", "HF_HOME": os.getcwd(), "OMP_NUM_THREADS": "1"}
-    Runner([python, "train.py"], metric, RunLimits(steps=4, step_timeout=300), Quiet()).run(
-        "binding off", variables, metric, Path("run.log")
-    )
-    run = read_run("run.log", False, metric)
+    side = Side("baseline", ["off", f"BAR={kind}", "HF_HUB_OFFLINE=1", f"HF_HOME={os.getcwd()}", "OMP_NUM_THREADS=1"])
+    limits = RunLimits(metric, steps=4, seconds=None, step_timeout=300)
+    run = Runner([python, "train.py"], metric, limits, Quiet()).run("the run", side, metric, Path("run.log"))
     assert (run.metric.preset, run.samples) == ("tqdm", 4)
     assert run.value > 0.19  # A step sleeps for 0.2 s, and an evaluation step for less.

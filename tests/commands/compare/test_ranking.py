@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nemo_numa._commands.compare.sides import choose_sides
+from nemo_numa._commands.compare.sides import Sides
 from tests.support.in_process import command
 from tests.support.logs import rank_line
 
@@ -36,7 +36,7 @@ def run(settings, *flags):
     ],
 )
 def test_each_value_of_a_name_is_a_candidate(settings, labels):
-    assert [side.label for side in choose_sides([], settings.split()).candidates] == labels
+    assert [side.label for side in Sides(["off"], settings.split()).candidates] == labels
 
 
 def test_candidates_are_interleaved_ranked_and_can_be_compared_again():
