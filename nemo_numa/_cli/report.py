@@ -7,7 +7,7 @@ import typer
 
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
 from nemo_numa._commands.report.job_report import JobReport
-from nemo_numa._commands.report.report import Report, job_name, read_report
+from nemo_numa._commands.report.report import Report
 from nemo_numa._notices import some
 from nemo_numa._rank.errors import EXIT_FINDING, Notice, counted
 
@@ -34,7 +34,7 @@ def report(
     Example:
       nemo-numa report logs/*.log
     """
-    result = read_report(logs or ["-"], world, one_job=one_job)
+    result = Report(logs or ["-"], world, one_job=one_job)
     if as_json:
         print_json(result.as_json())
     else:
@@ -47,7 +47,7 @@ def _show(result: Report) -> None:
         _show_job(result.jobs[0], result.warnings_of_all)
         return
     for number, job in enumerate(result.jobs, 1):
-        say(f"Job {number} of {len(result.jobs)}: {job_name(job)}", "bold underline")
+        say(f"Job {number} of {len(result.jobs)}: {job.name}", "bold underline")
         _show_job(job)
         say()
     print_notices((), result.warnings_of_all)

@@ -49,12 +49,10 @@ class JobRanks:
         """The number of lines that are held, which `MOST_RANKS` limits."""
         return max(self._numbered_count + len(self._processes) + len(self._errors), len(self.followed_hosts))
 
-    def read(self, line: str) -> bool:
-        """Take in one line of a log, and return whether a rank wrote it."""
-        records = list(records_in(line))
-        for record in records:
+    def read(self, line: str) -> None:
+        """Take in one line of a log."""
+        for record in records_in(line):
             self.add(record)
-        return bool(records)
 
     def add(self, record: Record) -> None:
         if isinstance(record, DamagedLine):

@@ -50,6 +50,7 @@ class RankLine:
     numa: int | None
     status: str
     cpus: str | None = None
+    cpu_count: int = 0
     memory: str | None = None
     nics: tuple[str, ...] | None = None
     exported: str | None = None
@@ -92,7 +93,7 @@ Record = RankLine | ConfirmedLine | ProblemLine | DamagedLine
 
 
 @functools.lru_cache(maxsize=1024)
-def cpu_count(cpus: str) -> int:
+def _cpu_count(cpus: str) -> int:
     return len(parse_list(cpus))
 
 
@@ -138,13 +139,13 @@ def _parse_ours(text: str) -> Record | None:
     if not status:
         raise ValueError
     cpus = "" if fields["cpus"] == "none" else sys.intern(fields["cpus"])
-    cpu_count(cpus)  # Raises if the list is garbled.
     nics = [] if fields["nics"] == "none" else fields["nics"].split(",")
     # Thousands of ranks give the same few values, which interning keeps once.
     return RankLine(
         *_who_gpu_and_node(fields),
         status=sys.intern(status[0]),
         cpus=cpus,
+        cpu_count=_cpu_count(cpus),  # Raises if the list is garbled.
         memory=sys.intern(fields["memory"]),
         nics=tuple(map(sys.intern, nics)),
         exported=sys.intern(fields.get("exported", "none")),

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-from nemo_numa._logs.rank_lines import RankLine, Who, cpu_count
+from nemo_numa._logs.rank_lines import RankLine, Who
 
 # Equal hosts differ a little in the memory that their kernels keep. One missing module of 24 takes 4%.
 _EQUAL_ROOM_SHARE, _EQUAL_ROOM_GIB = 0.03, 1.0
@@ -55,7 +55,8 @@ def differences(layout: Layout, usual: Layout) -> list[str]:
     if nics != usual_nics:
         found.append(f"{'fewer' if nics < usual_nics else 'more'} NICs ({nics}, not {usual_nics})")
     # Sorted, because which local rank sits on the larger node is of no consequence.
-    our_counts, usual_counts = sorted(map(_cpu_count, our_lines)), sorted(map(_cpu_count, usual_lines))
+    our_counts = sorted(line.cpu_count for line in our_lines)
+    usual_counts = sorted(line.cpu_count for line in usual_lines)
     for cpus, usual_cpus in zip(our_counts, usual_counts, strict=True):
         if cpus != usual_cpus:
             found.append(f"{'fewer' if cpus < usual_cpus else 'more'} CPUs (a rank has {cpus}, not {usual_cpus})")
@@ -98,18 +99,14 @@ def _bound_ranks(layout: Layout) -> dict[object, RankLine]:
 
 def _commonness(layout: Layout) -> tuple[float, ...]:
     ranks = layout.ranks
-    return len(layout.hosts), len(ranks), _nic_count(ranks), sum(map(_cpu_count, ranks)), sum(_rooms(ranks))
+    return len(layout.hosts), len(ranks), _nic_count(ranks), sum(line.cpu_count for line in ranks), sum(_rooms(ranks))
 
 
 def _shape(line: RankLine) -> object:
     """Devices and CPUs are counted, since addresses differ between equal VMs, and CPU numbers between equal pods."""
     nic_count = len(line.nics or ())
-    return line.who.local_rank, line.numa, _cpu_count(line), line.memory, nic_count, line.exported, line.status
+    return line.who.local_rank, line.numa, line.cpu_count, line.memory, nic_count, line.exported, line.status
 
 
 def _nic_count(lines: Iterable[RankLine]) -> int:
     return len({nic for line in lines for nic in line.nics or ()})
-
-
-def _cpu_count(line: RankLine) -> int:
-    return cpu_count(line.cpus or "")

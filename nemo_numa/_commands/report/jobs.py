@@ -112,8 +112,7 @@ def sort_into_jobs(logs: Sequence[LogFile], world: int | None) -> list[Job]:
     # This is noted before `add` changes the single logs.
     whole_logs = {single.names[0].pattern: len(single.hosts) for single in with_ranks if single.is_whole}
 
-    same_name = [job for group in _by_job_name(with_ranks) for job in _join_what_fits(group)]
-    jobs = _join_torchruns_copies(_join_what_fits(same_name))
+    jobs = _join_torchruns_copies(_join_what_fits(_join_namesakes(with_ranks)))
     jobs += _add_launcher_logs(jobs, only_followed)
     jobs += _add_silent_logs(jobs, silent, whole_logs)
 
@@ -123,11 +122,11 @@ def sort_into_jobs(logs: Sequence[LogFile], world: int | None) -> list[Job]:
     return sorted(jobs, key=lambda job: (max(log.modified for log in job.logs), position[job.logs[-1]]))
 
 
-def _by_job_name(singles: Iterable[Job]) -> list[list[Job]]:
+def _join_namesakes(singles: Iterable[Job]) -> list[Job]:
     groups: defaultdict[object, list[Job]] = defaultdict(list)
     for single in singles:
         groups[single.names[0].job, single.job_id].append(single)
-    return list(groups.values())
+    return [job for group in groups.values() for job in _join_what_fits(group)]
 
 
 def _join_what_fits(pieces: list[Job]) -> list[Job]:
@@ -225,7 +224,7 @@ def _add_launcher_logs(jobs: list[Job], only_followed: list[Job]) -> list[Job]:
                 break
         else:
             left.append(single)
-    return [job for group in _by_job_name(left) for job in _join_what_fits(group)]
+    return _join_namesakes(left)
 
 
 def _is_rerun_of(job: Job, followed: Job) -> bool:

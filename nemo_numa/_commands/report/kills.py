@@ -40,15 +40,11 @@ _AT_THE_LIMIT = re.compile(r"constraint=CONSTRAINT_MEMCG|Memory cgroup out of me
 class Kills:
     def __init__(self) -> None:
         self._first_death: dict[str, str] | None = None  # The rank or local rank that its line names.
-        self._ran_out = False
-        self._cancelled = False
-        self._at_the_limit = False
+        self._seen: set[re.Pattern[str]] = set()  # Which of the three patterns above some line has matched.
 
     def read(self, line: str) -> None:
-        self._ran_out |= bool(_OUT_OF_MEMORY.search(line))
-        self._cancelled |= bool(_CANCELLED.search(line))
-        self._at_the_limit |= bool(_AT_THE_LIMIT.search(line))
-        if self._cancelled or self._first_death:
+        self._seen.update(sign for sign in (_OUT_OF_MEMORY, _CANCELLED, _AT_THE_LIMIT) if sign.search(line))
+        if _CANCELLED in self._seen or self._first_death:
             return
         for wording in _WORDINGS:
             if found := wording.search(line):
@@ -57,15 +53,13 @@ class Kills:
 
     def extend(self, later: Kills) -> None:
         """Take in what was found in another log of the same job."""
-        if not (self._cancelled or self._first_death) and later._first_death is not None:
+        if not (_CANCELLED in self._seen or self._first_death) and later._first_death is not None:
             self._first_death = later._first_death
-        self._ran_out |= later._ran_out
-        self._cancelled |= later._cancelled
-        self._at_the_limit |= later._at_the_limit
+        self._seen |= later._seen
 
     def strictly_bound(self, ranks: list[RankLine]) -> list[RankLine]:
         """Those of `ranks` that have a strict bind, and may be the one that was killed."""
-        if (self._first_death is None and not self._ran_out) or self._at_the_limit:
+        if (self._first_death is None and _OUT_OF_MEMORY not in self._seen) or _AT_THE_LIMIT in self._seen:
             return []
         suspects = [line for line in ranks if line.room]
         for field, number in (self._first_death or {}).items():

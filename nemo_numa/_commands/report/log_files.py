@@ -28,10 +28,8 @@ class LogFile:
         self.restarts: set[int] = set()  # The restart counts in its rank lines.
         self.from_ray_driver = False
         self.has_folded_lines = False
-        # For each host, whether its first and its last line had `status=following`.
-        self._starts_following: dict[str, bool] = {}
-        self._ends_following: dict[str, bool] = {}
-        self._hosts_with_ranks: dict[str, None] = {}
+        self._starts_following: dict[str, bool] = {}  # For each host, whether its first line has `status=following`.
+        self._ends_following: dict[str, bool] = {}  # For each host with a rank, whether its last line has it.
 
         stream = LogStream(path)
         for line in stream.lines(*TAG_WORDS, *KILL_WORDS):
@@ -41,22 +39,12 @@ class LogFile:
         self.damage = stream.damage
         self.modified = 0.0 if path == "-" else os.path.getmtime(path)
 
-    @property
-    def hosts(self) -> list[str]:
-        return list(self._starts_following)
-
-    @property
-    def rerun_without_ranks(self) -> list[str]:
-        """The hosts where a followed job bound its ranks, was started again, and then bound none."""
-        return [host for host in self._hosts_followed_last() if self._starts_following[host]]
-
-    @property
-    def followed_after_ranks(self) -> list[str]:
-        """The hosts whose lines start with a rank and end with `following`. The log may just be sorted newest first."""
-        return [host for host in self._hosts_followed_last() if not self._starts_following[host]]
-
-    def _hosts_followed_last(self) -> list[str]:
-        return [host for host in self._hosts_with_ranks if self._ends_following[host]]
+        self.hosts = list(self._starts_following)
+        followed_last = [host for host, ends_following in self._ends_following.items() if ends_following]
+        # On these hosts a followed job bound its ranks, was started again, and then bound none.
+        self.rerun_without_ranks = [host for host in followed_last if self._starts_following[host]]
+        # The lines of these hosts start with a rank and end with `following`. The log may just be sorted newest first.
+        self.followed_after_ranks = [host for host in followed_last if not self._starts_following[host]]
 
     def _read(self, line: str) -> None:
         records = list(records_in(line))
@@ -70,10 +58,11 @@ class LogFile:
             if isinstance(record, RankLine):
                 host, is_following = record.who.host or "unknown", record.status == "following"
                 self._starts_following.setdefault(host, is_following)
-                self._ends_following[host] = is_following
                 if not is_following:
-                    self._hosts_with_ranks[host] = None
+                    self._ends_following[host] = False
                     self.restarts.add(record.restart)
+                elif host in self._ends_following:
+                    self._ends_following[host] = True
         check_rank_count(max(len(self._starts_following), len(self.restarts)))
 
 

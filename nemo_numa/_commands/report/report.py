@@ -1,37 +1,36 @@
 """The answer of `nemo-numa report`: one `JobReport` for each job in the user's logs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from nemo_numa._commands.report.job_report import JobReport
 from nemo_numa._commands.report.jobs import sort_into_jobs
 from nemo_numa._commands.report.log_files import read_logs
-from nemo_numa._notices import notices_json, some_names
+from nemo_numa._notices import notices_json
 from nemo_numa._rank.errors import Notice
 
 # What a job lacks may be in a log that was taken for another job's.
 _MAY_BE_IN_OTHER_LOGS = ("missing-ranks", "never-bound", "host-never-bound", "no-rank-lines")
 
 
-@dataclass(frozen=True)
 class Report:
-    jobs: list[JobReport]  # From the oldest to the newest.
-    file_warnings: list[Notice]
-
-    @property
-    def failed_jobs(self) -> list[JobReport]:
-        return [job for job in self.jobs if job.findings]
+    def __init__(self, paths: Sequence[str], world: int | None = None, *, one_job: bool = False) -> None:
+        logs, self._file_warnings = read_logs(paths)
+        if one_job or len(logs) == 1:
+            self.jobs = [JobReport(logs, world)]
+        else:  # From the oldest to the newest.
+            self.jobs = [JobReport(job.logs, world, job.unexplained) for job in sort_into_jobs(logs, world)]
+        self.failed_jobs = [job for job in self.jobs if job.findings]
 
     @property
     def warnings_of_all(self) -> list[Notice]:
         """The warnings that are about no one job."""
         lacking = any(finding.code in _MAY_BE_IN_OTHER_LOGS for job in self.jobs for finding in job.findings)
         if len(self.jobs) == 1 or not lacking:
-            return self.file_warnings
+            return self._file_warnings
         cause = f"the logs were taken for {len(self.jobs)} jobs, and each job was judged by itself"
         remedy = "name only the logs of the job that you mean; if all these logs are from one job, pass --one-job"
-        return [*self.file_warnings, Notice("several-jobs", cause, remedy)]
+        return [*self._file_warnings, Notice("several-jobs", cause, remedy)]
 
     def as_json(self) -> dict[str, Any]:
         """The keys that count ranks describe one job. That is a job with a finding if there is one, else the newest."""
@@ -46,16 +45,5 @@ class Report:
         }
 
     def _with_job_name(self, job: JobReport, notices: Iterable[Notice]) -> list[Notice]:
-        prefix = f"{job_name(job)}: " if len(self.jobs) > 1 else ""
+        prefix = f"{job.name}: " if len(self.jobs) > 1 else ""
         return [Notice(notice.code, prefix + notice.cause, notice.remedy) for notice in notices]
-
-
-def job_name(job: JobReport) -> str:
-    return some_names(job.log_names, most=3)
-
-
-def read_report(paths: Sequence[str], world: int | None = None, *, one_job: bool = False) -> Report:
-    logs, file_warnings = read_logs(paths)
-    if one_job or len(logs) == 1:
-        return Report([JobReport(logs, world)], file_warnings)
-    return Report([JobReport(job.logs, world, job.unexplained) for job in sort_into_jobs(logs, world)], file_warnings)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nemo_numa._commands.compare.metrics import choose_metric
 from nemo_numa._commands.compare.run_logs import read_run
-from nemo_numa._commands.report.report import read_report
+from nemo_numa._commands.report.report import Report
 from nemo_numa._logs.log_stream import LogStream
 from nemo_numa._logs.rank_lines import RankLine, records_in
 from nemo_numa._rank.errors import InputError
@@ -43,7 +43,7 @@ def log(tmp_path_factory):
 def test_damaged_logs(log, data):
     log.write_bytes(data)
     try:
-        result = json.loads(json.dumps(read_report([str(log)]).as_json()))
+        result = json.loads(json.dumps(Report([str(log)]).as_json()))
         assert result["missing"]["count"] >= 0 and result["ok"] == (not result["findings"])
         assert read_run(str(log), True, choose_metric("megatron", skip=0)).value > 0
     except InputError as error:
