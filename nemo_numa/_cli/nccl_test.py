@@ -1,19 +1,25 @@
-"""The arguments of `nemo-numa nccl-test`."""
+"""The arguments and the printed output of `nemo-numa nccl-test`."""
 
 import math
-import os
+import shlex
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from nemo_numa._cli import nccl_test_output as output
 from nemo_numa._cli.binding_options import with_binding_options
-from nemo_numa._cli.output import JsonFlag, print_json, print_notices
-from nemo_numa._commands.nccl_test.commands import BUILD_DIR, BindingRequest, plan_steps
-from nemo_numa._commands.nccl_test.runner import read_logs, run_steps
-from nemo_numa._commands.nccl_test.stacks import all_stacks, choose_stack
-from nemo_numa._rank.errors import InputError
+from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
+from nemo_numa._commands.compare.ratios import interleaved
+from nemo_numa._commands.nccl_test.commands import BUILD_DIR, BenchmarkRun, plan_steps
+from nemo_numa._commands.nccl_test.results import BenchmarkResult
+from nemo_numa._commands.nccl_test.runner import FabricReport, read_logs, run_steps
+from nemo_numa._commands.nccl_test.stacks import Stack, all_stacks, choose_stack
+from nemo_numa._rank.errors import InputError, one_line
+from nemo_numa._submit.preamble import _bash_word
+
+_LONGEST_WORD = 2000
 
 
 @with_binding_options
@@ -55,7 +61,7 @@ def nccl_test(
       nemo-numa nccl-test --min-busbw 300 --from-log launcher.log
     """
     if list_stacks:
-        output.show_stacks(all_stacks(), as_json)
+        _show_stacks(all_stacks(), as_json)
         return
     _refuse_if(
         min_busbw is not None and not 0 <= min_busbw < math.inf, "--min-busbw must be 0 or more", "give it in GB/s"
@@ -70,32 +76,98 @@ def nccl_test(
         outcome = read_logs([*from_log, *(words or ())], min_busbw)  # The words are the rest of a shell's glob.
     else:
         stack = choose_stack(platform, fabric, collnet)
-        binder = None
-        if compare:
-            binder = BindingRequest(binding, python, pairs or 1)
-        elif bind:
-            binder = BindingRequest(binding, python)
-        steps = plan_steps(stack, words or [], np, build_dir, binder, os.environ)
+        bound_runs = [bound for _, bound in interleaved([True, False], pairs or 1)] if compare else [bind]
+        steps = plan_steps(stack, words or [], np, build_dir, bound_runs=bound_runs, binding=binding, python=python)
         plan = {
             "stack": asdict(stack),
-            "commands": [output.step_json(step, whole=dry_run) for step in steps],
+            "commands": [_step_json(step, whole=dry_run) for step in steps],
             "passed_by_name": steps[0].variables.shown,
         }
         print_notices((), stack.warnings, stderr=True)
         if dry_run and as_json:
             print_json(plan)
             return
-        output.show_steps(stack, steps, whole=dry_run, stderr=as_json)
+        _show_steps(stack, steps, whole=dry_run, stderr=as_json)
         if dry_run:
             return
-        outcome = run_steps(steps, min_busbw, lambda line: output.echo(line, stderr=as_json))
+        outcome = run_steps(steps, min_busbw, lambda line: _echo(line, stderr=as_json))
     if as_json:
         print_json({**plan, **outcome.as_json()})
     else:
-        output.show_outcome(outcome, with_rows=bool(from_log))
+        _show_outcome(outcome, with_rows=bool(from_log))
     raise typer.Exit(outcome.exit_code)
 
 
 def _refuse_if(condition: bool, cause: str, remedy: str) -> None:
     if condition:
         raise InputError("bad-option", cause, remedy)
+
+
+def _echo(line: str, *, stderr: bool) -> None:
+    print(one_line(line.expandtabs()), file=sys.stderr if stderr else sys.stdout, flush=True)
+
+
+def _show_stacks(stacks: Sequence[Stack], as_json: bool) -> None:
+    if as_json:
+        print_json({"stacks": [{**asdict(stack), "settings": stack.settings} for stack in stacks]})
+    else:
+        print("\n".join(stack.flags for stack in stacks))
+
+
+def _step_json(step: BenchmarkRun, *, whole: bool) -> dict[str, object]:
+    return {"benchmark": step.benchmark, "bound": step.bound, "command": _command(step, whole)}
+
+
+def _show_steps(stack: Stack, steps: Sequence[BenchmarkRun], *, whole: bool, stderr: bool) -> None:
+    _echo(f"stack: {stack.flags}", stderr=stderr)
+    for number, step in enumerate(steps, 1):
+        _echo(f"benchmark {number}/{len(steps)} ({step.benchmark}):", stderr=stderr)
+        _echo(f"command: {' '.join(map(_quoted, _command(step, whole)))}", stderr=stderr)
+    if shown := steps[0].variables.shown:
+        entries = [name if value is None else f"{name}={value}" for name, value in shown.items()]
+        _echo(f"passed by name: {' '.join(map(_quoted, entries))}", stderr=stderr)
+
+
+def _show_outcome(outcome: FabricReport, *, with_rows: bool) -> None:
+    """A run's rows have just gone by in its output, so rows are shown only for a saved log."""
+    if with_rows:
+        for result in outcome.results:
+            _show_rows(result)
+    for comparison in outcome.comparisons:
+        say()
+        rows = [(size, f"{unbound:.2f}", f"{bound:.2f}") for size, unbound, bound in comparison.by_size]
+        print_table(("bytes", "unbound busbw", "bound busbw"), rows, comparison.benchmark)
+        say(f"Result: {comparison.ratio.sentence()}.", "bold")
+    if outcome.results:
+        say()
+        columns = ("benchmark", "ranks", "average busbw (GB/s)", "peak busbw", "wrong values")
+        print_table(columns, map(_totals, outcome.results))
+    print_notices(outcome.findings, outcome.warnings)
+    if outcome.results:
+        say("Failed." if outcome.exit_code else "Passed.", "bold red" if outcome.exit_code else "bold green")
+
+
+def _show_rows(result: BenchmarkResult) -> None:
+    rows = []
+    for row in result.rows:
+        figures = (row.out_of_place.time_us, row.out_of_place.busbw, row.in_place.time_us, row.in_place.busbw)
+        rows.append([row.size, row.type, *(f"{figure:.2f}" for figure in figures)])
+    print_table(("bytes", "type", "time (us)", "busbw", "in-place time", "in-place busbw"), rows, result.label)
+
+
+def _totals(result: BenchmarkResult) -> tuple[object, ...]:
+    wrong = result.wrong if result.validated or result.wrong else None
+    ranks = f"at least {result.ranks}" if result.ranks and result.device_list_is_cut else result.ranks
+    return result.label, ranks or None, result.avg_busbw, result.peak_busbw, wrong
+
+
+def _command(step: BenchmarkRun, whole: bool) -> list[str]:
+    """The packed runtime is printed only in a dry run, whose command is there to be pasted."""
+    if whole or not step.bound:
+        return step.command
+    return [word if len(word) < _LONGEST_WORD else f"<{len(word)} bytes: see --dry-run>" for word in step.command]
+
+
+def _quoted(word: str) -> str:
+    """Control characters go in bash's $'...', which keeps the command on one line and out of the terminal's way."""
+    return shlex.quote(word) if word.isprintable() else _bash_word(word)

@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from nemo_numa._commands.compare.ratios import interleaved
-from nemo_numa._commands.nccl_test.environment import RankVariables, process_count, rank_variables
+from nemo_numa._commands.nccl_test.environment import RankVariables, process_count
 from nemo_numa._commands.nccl_test.stacks import Stack
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
@@ -26,15 +25,6 @@ _SEVERAL_GPUS = re.compile(r"(?:^| )(?:-[gt] ?|--(?:ngpus|nthreads)[ =])0*(?:[2-
 
 
 @dataclass(frozen=True)
-class BindingRequest:
-    """How to bind the ranks: the binding options that the user gave, and the workers' Python."""
-
-    arguments: dict[str, str]
-    python: str
-    pairs: int = 0  # Pairs of a bound and an unbound run. With 0, each benchmark runs once, bound.
-
-
-@dataclass(frozen=True)
 class BenchmarkRun:
     """One run of one benchmark."""
 
@@ -42,7 +32,7 @@ class BenchmarkRun:
     command: list[str]
     bound: bool
     processes: int | None
-    variables: RankVariables = field(repr=False)
+    variables: RankVariables
 
 
 def plan_steps(
@@ -50,30 +40,29 @@ def plan_steps(
     words: Sequence[str],
     processes: str | None,
     build_dir: str,
-    binding: BindingRequest | None,
-    environ: Mapping[str, str],
+    *,
+    bound_runs: Sequence[bool],
+    binding: dict[str, str],
+    python: str,
 ) -> list[BenchmarkRun]:
-    """`words` is the benchmark and its arguments; with none, the usual four run."""
-    count = process_count(stack, processes, environ)
-    variables = rank_variables(stack, environ)
+    """`words` is the benchmark and its arguments; with none, the usual four run.
+
+    `bound_runs` says of each run of one benchmark whether it is bound. Such a run gets the user's `binding` options,
+    and needs the workers' `python`.
+    """
+    count = process_count(stack, processes, os.environ)
+    variables = RankVariables(stack, os.environ)
     mpirun = ["mpirun", *(["-np", str(count)] if count else []), "--bind-to", "none", *variables.arguments]
     benchmarks = words[:1] or list(_SIZES)
     arguments = words[1:]
-    binding_prefix = _binding_prefix(binding, arguments, variables.get(_DEVICE), environ) if binding else []
+    binding_prefix = _binding_prefix(binding, python, arguments, variables.get(_DEVICE)) if any(bound_runs) else []
     steps = []
     for name in benchmarks:
         program = _program(name, arguments, build_dir)
-        for bound in _runs(binding):
+        for bound in bound_runs:
             command = mpirun + binding_prefix + program if bound else mpirun + program
             steps.append(BenchmarkRun(name, command, bound, count, variables))
     return steps
-
-
-def _runs(binding: BindingRequest | None) -> list[bool]:
-    """For each run of one benchmark, whether it is bound."""
-    if binding and binding.pairs:
-        return [bound for _, bound in interleaved([True, False], binding.pairs)]
-    return [binding is not None]
 
 
 def _program(name: str, arguments: Sequence[str], build_dir: str) -> list[str]:
@@ -101,14 +90,12 @@ def _expand_home(word: str) -> str:
     return os.path.expanduser(word) if word.startswith("~/") else word
 
 
-def _binding_prefix(
-    binding: BindingRequest, arguments: Sequence[str], device: str | None, environ: Mapping[str, str]
-) -> list[str]:
+def _binding_prefix(binding: dict[str, str], python: str, arguments: Sequence[str], device: str | None) -> list[str]:
     """The words between mpirun and the benchmark that bind each rank."""
     # The workers don't inherit the launcher's NEMO_NUMA_* variables, so their values travel as arguments.
     # A benchmark has no Python workers to follow, so it is bound at its start.
-    values = options.merge(binding.arguments, environ, {"follow": "off"})
-    settings = options.resolve(values, environ)
+    values = options.merge(binding, os.environ, {"follow": "off"})
+    settings = options.resolve(values, os.environ)
     if _SEVERAL_GPUS.search(" ".join(arguments)) and not (settings.nodes_by_rank or settings.gpus_per_rank):
         cause = "with -g or -t above 1 a process drives several GPUs, and the binding takes it to have one"
         raise InputError("bad-option", cause, "use -g 1 -t 1, or give their number with --gpus-per-rank")
@@ -117,4 +104,4 @@ def _binding_prefix(
         raise InputError("bad-option", cause, "unset it, or name each process's node with --numa-nodes")
     if not settings.ranks_per_gpu:
         values.setdefault("gpus_per_rank", "1")  # The benchmarks take their local rank's GPU, so this is no guess.
-    return ["-x", f"{options.FLAG}=1", *carried_command(values, binding.python)]
+    return ["-x", f"{options.FLAG}=1", *carried_command(values, python)]

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from nemo_numa._commands.nccl_test.stacks import Stack
+from nemo_numa._commands.nccl_test.stacks import PLUGIN_FOLDERS, USUAL_PROCESSES, Stack
 from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.idsets import parse_id
 
@@ -22,12 +21,25 @@ _LAUNCHER_ONLY = (
 _ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
 
 
-@dataclass(frozen=True)
 class RankVariables:
     """What the ranks get through mpirun's `-x`. Any user of the host can read mpirun's arguments."""
 
-    by_value: dict[str, str]  # `-x NAME=VALUE`. None of these is a secret.
-    by_name: dict[str, str]  # `-x NAME`, with the value in mpirun's environment.
+    def __init__(self, stack: Stack, environ: Mapping[str, str]) -> None:
+        self.by_value: dict[str, str] = {}  # `-x NAME=VALUE`. None of these is a secret.
+        self.by_name: dict[str, str] = {}  # `-x NAME`, with the value in mpirun's environment.
+        # Every key of a stack has one of the forwarded prefixes, so the launcher's own value for it wins here.
+        inherited = {name: value for name, value in sorted(environ.items()) if name.startswith(_FORWARDED)}
+        extra = extra_variables(environ.get("EXTRA_MPI_ENV", ""))
+        libraries = extra.pop(_LIBRARIES, environ.get(_LIBRARIES))
+        # An empty entry would mean the working directory.
+        if search_path := ":".join(filter(None, [PLUGIN_FOLDERS.get((stack.platform, stack.fabric)), libraries])):
+            self.by_value[_LIBRARIES] = search_path
+        for name, value in (stack.settings | inherited | extra).items():
+            if name in _LAUNCHER_ONLY:
+                continue
+            # What EXTRA_MPI_ENV sets for the ranks, such as PATH, must not change mpirun itself without need.
+            passes_by_name = _may_be_secret(name, value) if name in extra else name in inherited
+            (self.by_name if passes_by_name else self.by_value)[name] = value
 
     @property
     def arguments(self) -> list[str]:
@@ -43,24 +55,6 @@ class RankVariables:
 
     def get(self, name: str) -> str | None:
         return (self.by_value | self.by_name).get(name)
-
-
-def rank_variables(stack: Stack, environ: Mapping[str, str]) -> RankVariables:
-    # Every key of a stack has one of the forwarded prefixes, so the launcher's own value for it wins here.
-    inherited = {name: value for name, value in sorted(environ.items()) if name.startswith(_FORWARDED)}
-    extra = extra_variables(environ.get("EXTRA_MPI_ENV", ""))
-    libraries = extra.pop(_LIBRARIES, environ.get(_LIBRARIES))
-    variables = RankVariables({}, {})
-    # An empty entry would mean the working directory.
-    if search_path := ":".join(filter(None, [stack.plugin_folder, libraries])):
-        variables.by_value[_LIBRARIES] = search_path
-    for name, value in (stack.settings | inherited | extra).items():
-        if name in _LAUNCHER_ONLY:
-            continue
-        # What EXTRA_MPI_ENV sets for the ranks, such as PATH, must not change mpirun itself without need.
-        passes_by_name = _may_be_secret(name, value) if name in extra else name in inherited
-        (variables.by_name if passes_by_name else variables.by_value)[name] = value
-    return variables
 
 
 def _may_be_secret(name: str, value: str) -> bool:
@@ -95,7 +89,7 @@ def process_count(stack: Stack, requested: str | None, environ: Mapping[str, str
     for name in ("WORKERS", "GPUS"):
         if text := environ.get(name, "").strip():
             factors.append(_count(name, text))
-    return factors[0] * factors[1] if len(factors) == 2 else stack.usual_processes
+    return factors[0] * factors[1] if len(factors) == 2 else USUAL_PROCESSES.get(stack.platform)
 
 
 def _count(name: str, text: str) -> int:

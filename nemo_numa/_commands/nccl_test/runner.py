@@ -8,38 +8,32 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from nemo_numa._commands.compare.ratios import Ratio, paired_ratio
+from nemo_numa._commands.compare.ratios import paired_ratio
 from nemo_numa._commands.nccl_test.commands import BenchmarkRun
 from nemo_numa._commands.nccl_test.json_results import JsonResults
 from nemo_numa._commands.nccl_test.parser import STEP_LINE, OutputParser
 from nemo_numa._commands.nccl_test.results import BenchmarkResult, Launch
 from nemo_numa._files.pasted import uncoloured
 from nemo_numa._logs.job_ranks import JobRanks, binding_fault
-from nemo_numa._logs.log_stream import LogStream, empty_log
+from nemo_numa._logs.log_stream import LogStream
 from nemo_numa._notices import notices_json
 from nemo_numa._processes.children import ProcessTree, exit_code
 from nemo_numa._processes.signals import EXIT_INTERRUPTED, Stopped, stop_signals_raise
 from nemo_numa._rank.errors import EXIT_FINDING, InputError, Notice
 
 
-@dataclass(frozen=True)
 class BandwidthComparison:
     """The paired runs of one benchmark under --compare."""
 
-    benchmark: str
-    unbound: list[BenchmarkResult]
-    bound: list[BenchmarkResult]
-
-    @property
-    def ratio(self) -> Ratio:
-        off = [result.avg_busbw or 0.0 for result in self.unbound]
-        on = [result.avg_busbw or 0.0 for result in self.bound]
-        return paired_ratio(off, on, higher_is_better=True)
-
-    def by_size(self) -> list[tuple[int, float, float]]:
-        """Each message size that both sides ran, with its mean bus bandwidth unbound and bound."""
-        unbound, bound = _busbw_by_size(self.unbound), _busbw_by_size(self.bound)
-        return [(size, fmean(unbound[size]), fmean(bound[size])) for size in unbound if size in bound]
+    def __init__(self, benchmark: str, unbound: list[BenchmarkResult], bound: list[BenchmarkResult]) -> None:
+        self.benchmark = benchmark
+        self.pairs = len(bound)
+        off = [result.avg_busbw or 0.0 for result in unbound]
+        on = [result.avg_busbw or 0.0 for result in bound]
+        self.ratio = paired_ratio(off, on, higher_is_better=True)
+        # Each message size that both sides ran, with its mean bus bandwidth unbound and bound.
+        before, after = _busbw_by_size(unbound), _busbw_by_size(bound)
+        self.by_size = [(size, fmean(before[size]), fmean(after[size])) for size in before if size in after]
 
 
 def _busbw_by_size(results: list[BenchmarkResult]) -> dict[int, list[float]]:
@@ -92,8 +86,7 @@ class FabricReport:
             "exit_code": self.exit_code,
             "results": [result.as_json() for result in self.results],
             "comparisons": [
-                {"benchmark": each.benchmark, "pairs": len(each.bound), **each.ratio.as_json()}
-                for each in self.comparisons
+                {"benchmark": each.benchmark, "pairs": each.pairs, **each.ratio.as_json()} for each in self.comparisons
             ],
             "findings": notices_json(self.findings),
             "warnings": notices_json(self.warnings),
@@ -111,10 +104,7 @@ def read_logs(paths: Sequence[str], min_busbw: float | None) -> FabricReport:
         if json_results := document.results():
             results = [result for result in results if result.rows] + json_results
         if not results:
-            if log.damage:
-                raise InputError(*log.damage.args)
-            if log.is_empty:
-                raise empty_log(log.name)
+            log.refuse_if_damaged_or_empty()
             cause = f"{log.name} holds no results of nccl-tests"
             raise InputError("no-results", cause, "give the standard output of mpirun or of the launcher pod")
         outcome.add(results)

@@ -25,8 +25,8 @@ _SETTINGS: tuple[tuple[dict[str, str], str], ...] = (
     ({"platform": "gb", "fabric": "nvl"}, "NVIDIA_IMEX_CHANNELS=0 NCCL_NET_GDR_C2C=1 NCCL_MNNVL_ENABLE=1"),
     ({"platform": "gb", "fabric": "nvl"}, "NCCL_CUMEM_ENABLE=1 NCCL_SHM_DISABLE=0"),
 )
-_PLUGIN_FOLDERS = {("gb", "roce"): "/opt/hpcx/nccl_spectrum-x_plugin/lib"}
-_USUAL_PROCESSES = {"hgx": 64, "vr": 64}  # On gb, mpirun fills the hostfile's slots.
+PLUGIN_FOLDERS = {("gb", "roce"): "/opt/hpcx/nccl_spectrum-x_plugin/lib"}
+USUAL_PROCESSES = {"hgx": 64, "vr": 64}  # On gb, mpirun fills the hostfile's slots.
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,6 @@ class Stack:
         if self.collnet == "sharp" and self.fabric != "ib":
             return [Notice("sharp-unused", "--collnet sharp changes nothing unless the fabric is ib", "drop it")]
         return []
-
-    @property
-    def plugin_folder(self) -> str | None:
-        return _PLUGIN_FOLDERS.get((self.platform, self.fabric))
-
-    @property
-    def usual_processes(self) -> int | None:
-        return _USUAL_PROCESSES.get(self.platform)
 
 
 def all_stacks() -> list[Stack]:
