@@ -99,7 +99,7 @@ def py_libnuma() -> ModuleType | None:
 
 
 def _import_with_known_library(name: str, *arguments: Any) -> object:
-    """py-libnuma's `find_library` would run ldconfig through `subprocess`, which can hang; see `spawning`."""
+    """py-libnuma's `find_library` would run ldconfig through `subprocess`, which can hang; see `interpreter`."""
     if name == "ctypes.util":
         return SimpleNamespace(find_library=lambda _name: "libnuma.so.1")
     return __import__(name, *arguments)

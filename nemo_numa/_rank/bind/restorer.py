@@ -5,8 +5,7 @@ import os
 from ..errors import Notice, raise_if_from_program
 from ..hazards import CPUSET_CURES
 from ..idsets import format_list
-from ..interpreter import companion_command
-from ..spawning import run_to_end
+from ..interpreter import run_companion
 from .record import Record
 
 _PYTHONS_OWN_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PATH", "NODE_NAME")
@@ -16,9 +15,8 @@ def start(record: Record) -> Notice | None:
     """Returns a warning if the rank must do without a restorer."""
     # With the rank's other variables, `audit` would take the restorer for a rank.
     environment = {name: os.environ[name] for name in _PYTHONS_OWN_VARIABLES if name in os.environ}
-    command = companion_command("restore_masks", str(os.getpid()), str(record))
     try:
-        if run_to_end(command, environment).exit_code == 0:
+        if run_companion("restore_masks", str(os.getpid()), str(record), environment=environment).exit_code == 0:
             return None
     except OSError as error:
         raise_if_from_program(error)

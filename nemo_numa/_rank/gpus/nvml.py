@@ -5,10 +5,9 @@ import json
 import os
 
 from ..errors import NumaError, raise_if_from_program
-from ..interpreter import companion_command
+from ..interpreter import run_companion
 from ..machine import Gpu, Location
 from ..pci import address_order, normalize_address
-from ..spawning import run_to_end
 
 _CORRUPT_INFOROM = 14  # An exit code of nvidia-smi that comes with the whole output.
 
@@ -89,7 +88,7 @@ def _mig_ids(lines: list[str]) -> dict[str, list[str]]:
 
 def _output_of(timeout: float, *question: str) -> list[str]:
     """The lines that a child prints for `question`, without its warnings. Raises OSError or _NoAnswer."""
-    child = run_to_end(companion_command("ask_driver", str(os.getpid()), *question), os.environ, timeout)
+    child = run_companion("ask_driver", str(os.getpid()), *question, environment=os.environ, timeout=timeout)
     if child.exit_code is None:
         raise _NoAnswer
     if child.exit_code not in (0, _CORRUPT_INFOROM):
