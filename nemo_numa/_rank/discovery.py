@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from . import slurm
 from .errors import NumaError
-from .gpus import host_gpus, with_gpus
+from .gpus import host_gpus, vendor
 from .host import cgroup
 from .host.cpus import read_isolated_cpus, sockets_of_nodes, with_cpu_groups
 from .host.nodes import gpu_memory_nodes, read_nodes
@@ -34,7 +34,7 @@ def discover(settings: Settings, environ: Mapping[str, str], tree: Tree, *, whol
         machine.ports = read_ports(tree, with_product_data=whole or bool(settings.nic_export))
         machine.nccl_filter = read_nccl_filter(tree, environ) if machine.ports else ""
     if whole or not settings.nodes_by_rank:
-        machine = with_gpus(machine, tree, environ, settings.driver_timeout)
+        machine = vendor(tree).with_gpus(machine, tree, environ, settings.driver_timeout)
 
     # A rank to which the driver shows only its own GPUs must still leave cores and NICs for the other GPUs.
     sees_only_its_own = 0 < len(machine.gpus) <= (settings.gpus_per_rank or 1)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .. import options
 from ..errors import Notice, NumaError, raise_if_from_program
-from ..gpus import VIEW_VARIABLES, list_variables, runtime_addresses
+from ..gpus import VIEW_VARIABLES, vendor
 from ..handoff import Handoff
 from ..host.process import Process
 from ..identity import Identity
@@ -141,7 +141,7 @@ class Binding:
     def _view_for(self, event: Event, handoff: Handoff | None) -> View:
         """A process that is not bound reads its environment late, since Ray assigns an actor's GPU after its start."""
         if event.asker in _CALLS:
-            return View(handoff or self.handoff, dict(os.environ), event.asker, runtime_addresses())
+            return View(handoff or self.handoff, dict(os.environ), event.asker, vendor().runtime_addresses())
         if self._runtime_view:
             return self._runtime_view
         environ = {name: value for name, value in self._environ.items() if name not in VIEW_VARIABLES}
@@ -150,7 +150,7 @@ class Binding:
         if event.kind is Kind.START or event.is_silent:
             return View(self.handoff, environ, event.asker)
         self._inherit_from_ancestor()
-        self._runtime_view = View(self.handoff, environ, event.asker, runtime_addresses())
+        self._runtime_view = View(self.handoff, environ, event.asker, vendor().runtime_addresses())
         return self._runtime_view
 
     def _inherit_from_ancestor(self) -> None:
@@ -200,7 +200,8 @@ class Binding:
                 f"uses {planned.gpu_pci}. The memory that it has already filled stays where it is, as does its other "
                 "threads' memory policy"
             )
-            remedy = f"make the first guess right with {list_variables()} or gpus_per_rank, or call bind(device=N)"
+            variables = vendor().LIST_VARIABLES
+            remedy = f"make the first guess right with {variables} or gpus_per_rank, or call bind(device=N)"
         elif code == "gpu-guessed":
             cause = "nothing tells which of its GPUs the process uses, so it gets the nodes of them all"
             remedy = (

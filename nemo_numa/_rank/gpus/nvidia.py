@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import Notice, NumaError
-from ..host.devices import gpus_by_vendor, has_intel_gpus, read_location, scan_gpus
+from ..host.devices import gpus_by_vendor, read_location, scan_gpus
 from ..host.tree import Tree
 from ..machine import Gpu, Machine
-from ..pci import AMD, NVIDIA
+from ..pci import AMD, INTEL, NVIDIA
 from . import libcuda, nvml
 
 LIST_VARIABLES = "CUDA_VISIBLE_DEVICES"
@@ -52,7 +52,7 @@ def _why_no_driver(error: NumaError, tree: Tree) -> Notice:
     if on_bus[AMD]:
         cause = "this host's GPUs are AMD's, and their driver does not list them in /sys/class/kfd"
         return Notice("no-driver", cause, "load the amdgpu module, or name each rank's node with --numa-nodes")
-    if has_intel_gpus(tree):
+    if on_bus[INTEL]:
         cause = "this host has no supported GPU: its GPUs are Intel's, and nemo_numa finds only NVIDIA's and AMD's"
         return Notice("no-gpu", cause, "name each rank's node with --numa-nodes, such as 0,0,1,1")
     return Notice(*error.args)

@@ -27,17 +27,18 @@ def query_gpus(timeout: float) -> list[Gpu]:
 
 
 def _ask_each_source(timeout: float) -> list[Gpu]:
-    failures = []
+    failures, has_timed_out = [], False
     for source, ask in (("pynvml", _ask_pynvml), ("nvidia-smi", _ask_nvidia_smi)):
         try:
             return ask(timeout)
         except _NoAnswer:
             failures.append(f"{source} timed out after {timeout:g} s")
+            has_timed_out = True
         except (OSError, ValueError) as error:
             raise_if_from_program(error)
             failures.append(f"{source}: {error}")
     cause = f"the NVIDIA driver gave no answer ({'; '.join(failures)})"
-    if "timed out after" in cause:
+    if has_timed_out:
         raise NumaError("driver-timeout", cause, "check the GPUs with nvidia-smi, or raise NEMO_NUMA_DRIVER_TIMEOUT")
     remedy = (
         "give the container the driver's utility files, with nvidia-smi or the package nvidia-ml-py, "

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
 
 from ..idsets import parse_list
 from ..machine import Machine
@@ -61,13 +60,13 @@ def _groups(
 
 
 def with_cpu_groups(machine: Machine, tree: Tree, kinds: Collection[str] = ("cores", "caches", "sockets")) -> Machine:
-    """`machine` with these kinds of groups. A kind that sysfs doesn't describe stays None."""
+    """A copy of `machine` with these kinds of groups. A kind that sysfs doesn't describe stays None."""
     online = machine.online_cpus
-    found: dict[str, Any] = {}
+    machine = replace(machine)
     if "cores" in kinds:
-        found["cores"] = _groups(tree, online, _core) or None
+        machine.cores = _groups(tree, online, _core) or None
     if "caches" in kinds:
-        found["caches"] = _groups(tree, online, _last_level_cache) or None
+        machine.caches = _groups(tree, online, _last_level_cache) or None
     if "sockets" in kinds:
-        found["sockets"] = _sockets(tree, online) or None
-    return replace(machine, **found)
+        machine.sockets = _sockets(tree, online) or None
+    return machine

@@ -51,7 +51,7 @@ def read_id(tree: Tree, folder: str, name: str) -> int | None:
 
 def gpus_by_vendor(tree: Tree) -> dict[int, set[str]]:
     """The addresses of the GPUs on the bus, whether or not the driver shows them to this process."""
-    found = {NVIDIA: set(filter(None, map(as_address, tree.names(NVIDIA_GPUS)))), AMD: set()}
+    found = {NVIDIA: set(filter(None, map(as_address, tree.names(NVIDIA_GPUS)))), AMD: set(), INTEL: set()}
     for name in tree.names(DEVICES):
         folder = f"{DEVICES}/{name}"
         pci_class = (read_id(tree, folder, "class") or 0) >> 8
@@ -59,17 +59,9 @@ def gpus_by_vendor(tree: Tree) -> dict[int, set[str]]:
             vendor = read_id(tree, folder, "vendor") or 0
             if is_gpu(vendor, pci_class, read_id(tree, folder, "device")):
                 found[vendor].add(address)
+            elif vendor in (INTEL, HABANA):  # Intel's Gaudi accelerators have Habana's id.
+                found[INTEL].add(address)
     return found
-
-
-def has_intel_gpus(tree: Tree) -> bool:
-    """Whether the bus has a GPU or a Gaudi accelerator of Intel's."""
-    for name in tree.names(DEVICES):
-        folder = f"{DEVICES}/{name}"
-        base_class = (read_id(tree, folder, "class") or 0) >> 16
-        if base_class in _GPU_BASE_CLASSES and read_id(tree, folder, "vendor") in (INTEL, HABANA):
-            return True
-    return False
 
 
 def scan_gpus(tree: Tree, first: int = NVIDIA) -> tuple[Gpu, ...]:

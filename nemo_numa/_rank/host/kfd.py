@@ -10,7 +10,6 @@ from .tree import Tree
 
 NODES = "/sys/class/kfd/kfd/topology/nodes"
 _PROCESSES = "/sys/class/kfd/kfd/proc"
-_HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel's PROC_PID_INIT_INO.
 
 
 @dataclass
@@ -40,20 +39,12 @@ def read_kfd_nodes(tree: Tree) -> dict[int, KfdNode]:
         folder = f"{NODES}/{number}"
         try:
             properties = tree.value(f"{folder}/properties", _node_properties)
-        except NumaError:
-            if not _is_denied(tree, f"{folder}/properties"):
+        except NumaError as error:
+            if not isinstance(error.__cause__, PermissionError):
                 raise
             properties = None
         nodes[number] = KfdNode(folder, properties or {})
     return nodes
-
-
-def _is_denied(tree: Tree, path: str) -> bool:
-    try:
-        tree.read_bytes(path)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
 
 
 def _properties(text: str) -> dict[str, int]:
@@ -88,11 +79,6 @@ def _location(tree: Tree, node: KfdNode) -> Location:
 
 def read_gpu_id(tree: Tree, node: KfdNode) -> int | None:
     return tree.optional(f"{node.folder}/gpu_id", int)
-
-
-def shows_our_pids(tree: Tree) -> bool:
-    """KFD lists processes by the host's numbers, which in a container are other processes'."""
-    return tree.link("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
 
 
 def read_queue_gpus(tree: Tree, pid: int) -> set[int]:

@@ -10,6 +10,7 @@ from ..idsets import parse_list, parse_mask
 T = TypeVar("T")
 
 _FILE_LIMIT = 1 << 16
+_CHECK_SYSFS = "check how /sys is mounted, and the firmware's NUMA tables"
 
 
 class Tree:
@@ -65,10 +66,9 @@ class Tree:
             return None
         except OSError as error:
             raise_if_from_program(error)
-            problem = f"cannot be read ({error.strerror})"
+            raise NumaError("bad-sysfs", f"{path} cannot be read ({error.strerror})", _CHECK_SYSFS) from error
         except ValueError as error:
-            problem = f"is garbled ({error})"
-        raise NumaError("bad-sysfs", f"{path} {problem}", "check how /sys is mounted, and the firmware's NUMA tables")
+            raise NumaError("bad-sysfs", f"{path} is garbled ({error})", _CHECK_SYSFS) from error
 
     def optional(self, path: str, parse: Callable[[str], T]) -> T | None:
         """The parsed file, or None if anything is wrong with it."""
