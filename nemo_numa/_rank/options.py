@@ -4,10 +4,8 @@ An option is declared once, as a field of `Settings`. Its variable, command-line
 A value stays text until `resolve` parses it in the rank, since flags, variables and stored experiments all hold text.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .errors import InputError, counted
@@ -19,7 +17,6 @@ from .variables import ON_WORDS
 
 Parser = Callable[[str], object]
 
-OPTIONS: dict[str, Option] = {}
 MOST_RANKS = 1024  # On one host.
 _LARGEST_NUMBER = 1e6
 
@@ -74,46 +71,25 @@ def _parse_libraries(text: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _parse_rate(text: str) -> float:
-    return _at_least(0, float(text))
+def _number(parse: Callable[[str], float], least: float, most: float = _LARGEST_NUMBER) -> Parser:
+    def parse_within_bounds(text: str) -> float:
+        number = parse(text)
+        if not least <= number <= most:
+            raise ValueError(text)
+        return number
+
+    return parse_within_bounds
 
 
-def _parse_seconds(text: str) -> float:
-    return _at_least(0.001, float(text))
-
-
-def _parse_count(text: str) -> int:
-    return int(_at_least(1, parse_id(text)))
-
-
-def _parse_ranks(text: str) -> int:
-    return int(_at_least(1, parse_id(text, limit=MOST_RANKS + 1)))
-
-
-def _at_least(least: float, number: float) -> float:
-    if not least <= number <= _LARGEST_NUMBER:
-        raise ValueError(number)
-    return number
-
-
+@dataclass
 class Option:
-    """One option's variable, flag, default and allowed values. As an attribute of `Settings`, it gives the default."""
+    """One option's flag, variable and allowed values."""
 
-    def __init__(
-        self, variable: str, default: object, words: tuple[str, ...], parser: Parser | None, example: str
-    ) -> None:
-        self.variable = variable
-        self.default = default
-        self.words = words
-        self.parser = parser  # Parses any value other than `words`.
-        self.example = example
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.flag = "--" + name.replace("_", "-")
-        OPTIONS[name] = self
-
-    def __get__(self, instance: object, owner: type) -> object:
-        return self.default
+    flag: str
+    variable: str
+    words: tuple[str, ...]
+    parser: Parser | None  # Parses any value other than `words`.
+    example: str
 
     @property
     def help(self) -> str:
@@ -130,7 +106,7 @@ class Option:
 
 
 def _option(variable: str, default: object, *words: str, parser: Parser | None = None, example: str = "") -> Any:
-    return Option(variable, default, words, parser, example)
+    return field(default=default, metadata={"variable": variable, "words": words, "parser": parser, "example": example})
 
 
 # fmt: off
@@ -155,7 +131,7 @@ class Settings:
         parser=_parse_nic_filter, example="a list in NCCL_IB_HCA syntax such as =mlx5_0,mlx5_1:1 or ^mlx5_bond")
     nic_min_rate: float | None = _option(
         "NEMO_NUMA_NIC_MIN_RATE", None,
-        parser=_parse_rate, example="a rate in Gb/s such as 200")
+        parser=_number(float, least=0), example="a rate in Gb/s such as 200")
     nic_export: tuple[str, ...] = _option(
         "NEMO_NUMA_NIC_EXPORT", (),
         parser=_parse_libraries, example="any of ucx,nvshmem,nccl, or none")
@@ -163,15 +139,15 @@ class Settings:
         "NEMO_NUMA_ON_ERROR", "fail", "fail", "warn")
     driver_timeout: float = _option(
         "NEMO_NUMA_DRIVER_TIMEOUT", 20.0,
-        parser=_parse_seconds, example="a number of seconds above 0")
+        parser=_number(float, least=0.001), example="a number of seconds above 0")
     follow: str = _option(
         "NEMO_NUMA_FOLLOW", "on", "on", "off")
     gpus_per_rank: int | None = _option(
         "NEMO_NUMA_GPUS_PER_RANK", None,
-        parser=_parse_count, example="a number of GPUs from 1")
+        parser=_number(parse_id, least=1), example="a number of GPUs from 1")
     ranks_per_gpu: int | None = _option(
         "NEMO_NUMA_RANKS_PER_GPU", None,
-        parser=_parse_ranks, example=f"a number of ranks from 1 to {MOST_RANKS}")
+        parser=_number(parse_id, least=1, most=MOST_RANKS), example=f"a number of ranks from 1 to {MOST_RANKS}")
     helper_cpus: str | None = _option(
         "NEMO_NUMA_HELPER_CPUS", None, "rank", "node")
 
@@ -185,6 +161,9 @@ class Settings:
         """One node per local rank, which replaces the GPUs. Empty unless `numa_nodes` has that form."""
         return self.numa_nodes if isinstance(self.numa_nodes, tuple) else ()
 # fmt: on
+
+
+OPTIONS = {each.name: Option("--" + each.name.replace("_", "-"), **each.metadata) for each in fields(Settings)}
 
 
 def read_flag(*environments: Mapping[str, object]) -> bool | None:
