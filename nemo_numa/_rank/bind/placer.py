@@ -15,7 +15,7 @@ from ..host.tree import Tree
 from ..identity import Identity
 from ..idsets import format_list
 from ..placement import MemoryPolicy, RankPlacement
-from ..plan.memory import host_nodes
+from ..plan.memory import host_nodes, room_on
 from ..plan.nics import with_tcp_interfaces
 from ..plan.planner import Planner
 from ..variables import PLACEMENT_VARIABLE, RECORD_VARIABLE
@@ -94,7 +94,7 @@ class Placer:
         has_its_nodes = not current.nodes or current.nodes.issuperset(planned.nodes)
         if is_auto and self._is_foreign(current) and has_its_nodes:
             is_strict = current.name == "bind" and current.nodes < host_nodes(planner.machine)
-            room = planner.room(planned.nodes, current.nodes) if is_strict else None
+            room = room_on(planner.machine, planner.peers, planned.nodes, current.nodes) if is_strict else None
             planned = replace(planned, keeps_policy=True, room=room)
         elif planner.locality.one_node and not kernel.has_memory_policies():
             planned = replace(planned, keeps_policy=True, room=None)  # On this kernel no page can be misplaced.

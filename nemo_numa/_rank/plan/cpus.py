@@ -59,7 +59,9 @@ class CpuPlanner:
         for other in nodes[1:]:
             wanted |= self._machine.nodes[other].cpus or frozenset()
         # A source that doesn't know the groups may not know the CPUs either, and the missing groups are the cause.
-        groups = None if policy == "node" else self._groups_for(policy)
+        if policy != "node" and self._groups is None:
+            self._groups = CpuGroups(self._machine, policy)
+        groups = self._groups
         if groups and policy == "socket":
             wanted = groups.socket_of(wanted)
         available = self._allowed_part(wanted, f"the GPU's node {node}", notices)
@@ -117,11 +119,6 @@ class CpuPlanner:
             job, ranks = held, max(self._peers.rank_count, ranks_on_node)
         loses_half = len(local) / ranks_on_node <= len(held) / ranks / 2
         return held if loses_half and len(job) <= len(self._online) / 2 and local < held else None
-
-    def _groups_for(self, policy: str) -> CpuGroups:
-        if self._groups is None:
-            self._groups = CpuGroups(self._machine, policy)
-        return self._groups
 
     def _listed(self, listed: frozenset[int], node: int, notices: list[Notice]) -> frozenset[int]:
         """The CPUs that the user listed for this rank, as far as the job may use them."""

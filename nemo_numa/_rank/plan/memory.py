@@ -4,6 +4,7 @@ from ..errors import Notice, NumaError
 from ..idsets import format_list
 from ..machine import Limits, Machine
 from ..placement import size_label
+from .peers import Peers
 
 
 def why_auto_means_host(machine: Machine) -> str | None:
@@ -45,30 +46,29 @@ def host_nodes(machine: Machine) -> frozenset[int]:
     return frozenset(number for number, node in machine.nodes.items() if node.memory != 0 and number in allowed)
 
 
-def room_on(
-    machine: Machine, nodes: frozenset[int], job_nodes: list[int], gpus_per_rank: int, local_size: int | None
-) -> int | None:
-    """The bytes of `nodes`, divided by the ranks that share them. Four ranks on a node of 512 GiB have 128 GiB each.
+def room_on(machine: Machine, peers: Peers, rank_nodes: tuple[int, ...], nodes: frozenset[int]) -> int | None:
+    """The bytes that a strict bind to `nodes` leaves for a rank that runs on `rank_nodes`.
 
-    `job_nodes` has the node of each GPU of each rank.
+    The ranks that share those nodes divide them. Four ranks on a node of 512 GiB have 128 GiB each.
     """
     held = _memory_of(machine, nodes)
     if not held:
         return None
     usable = _usable_nodes(machine)
+    job_nodes = _job_nodes(peers, rank_nodes)
     gpus = sum(job_nodes.count(node) for node in set(job_nodes) if _nearest(machine, usable, node) in nodes)
-    ranks = min(gpus // gpus_per_rank, local_size or gpus)
+    ranks = min(gpus // peers.gpus_per_rank, peers.siblings.count or gpus)
     return held // max(ranks, 1)
 
 
-def room_warnings(machine: Machine, job_nodes: set[int]) -> list[Notice]:
+def room_warnings(machine: Machine, peers: Peers, rank_nodes: tuple[int, ...]) -> list[Notice]:
     """Warn if a strict bind can kill a job that would fit without it.
 
     A job whose GPUs are all on node 0 of a host with two nodes of 512 GiB could use 1,024 GiB unbound, but only 512
     bound.
     """
     usable = _usable_nodes(machine)
-    bound = frozenset(_nearest(machine, usable, node) for node in job_nodes)
+    bound = frozenset(_nearest(machine, usable, node) for node in {*_job_nodes(peers, rank_nodes), *rank_nodes})
     held = _memory_of(machine, bound)
     limit = (machine.limits or Limits()).memory
     unbound_limit = limit or _memory_of(machine, frozenset(usable))
@@ -82,6 +82,12 @@ def room_warnings(machine: Machine, job_nodes: set[int]) -> list[Notice]:
         "so the kernel can kill a rank for lack of memory before that is reached"
     )
     return [Notice(code, cause, "if the job needs more, use memory=auto, which is the default")]
+
+
+def _job_nodes(peers: Peers, rank_nodes: tuple[int, ...]) -> list[int]:
+    """The node of each GPU of each rank. Ranks without any GPU are all on this rank's node."""
+    known = [node for node in peers.job_nodes if node is not None]
+    return known or [rank_nodes[0]] * (peers.siblings.count or 1)
 
 
 def _usable_nodes(machine: Machine) -> list[int]:

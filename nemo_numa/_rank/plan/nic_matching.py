@@ -11,6 +11,8 @@ NIC 0. If GPU 0 takes NIC 0, both GPUs share that NIC while NIC 1 is idle. So `_
 once, as an assignment of least cost.
 """
 
+from collections import Counter
+
 from ..machine import Gpu, Machine, Port
 
 # The cost of each of nvidia-smi's distances. The gaps leave room to add the depth of a switch, or the distance between
@@ -167,23 +169,16 @@ def _match_by_flow(costs: list[list[int]], closest: list[Tier], capacity: int) -
     """
     gpus, nics = len(costs), len(costs[0])
     first = _assign([dict.fromkeys(tier, 0) for tier in closest], nics, capacity=gpus)
-    if max(_loads(first, nics)) > capacity:
+    if max(Counter(first).values()) > capacity:
         scale = gpus * gpus  # One step of distance outweighs any evenness below the busiest NIC's load.
         first = _assign([{nic: cost * scale for nic, cost in enumerate(row)} for row in costs], nics, capacity)
     return _with_spare_nics(first, closest, nics)
 
 
-def _loads(first: list[int], nics: int) -> list[int]:
-    loads = [0] * nics
-    for nic in first:
-        loads[nic] += 1
-    return loads
-
-
 def _with_spare_nics(first: list[int], closest: list[Tier], nics: int) -> list[list[int]]:
     """The GPUs that have a close NIC to themselves pool it with the spare ones, and share the pool out evenly."""
     chosen = [[nic] for nic in first]
-    load = _loads(first, nics)
+    load = Counter(first)
     alone = [gpu for gpu, nic in enumerate(first) if load[nic] == 1 and nic in closest[gpu]]
     kept = set(first).difference(first[gpu] for gpu in alone)
     takers: dict[int, dict[int, int]] = {}

@@ -84,19 +84,56 @@ class NicPlanner:
             cause = f"nic_export needs a NIC, and no RDMA port is usable ({reasons or 'there is none'})"
             remedy = "give the job an RDMA device, loosen the filter or rate, or drop the export"
             raise NumaError("no-nic", cause, remedy)
-        on_host = []
-        if "nccl" in settings.nic_export:
-            ports_by_rank = map(self._named, settings.nic) if isinstance(settings.nic, tuple) else self._matched
-            labels = {port.label for ports in ports_by_rank for port in ports}
-            on_host = [port for port in self._ports if port.label in labels]
-        return exports_for(settings.nic_export, own, on_host, notices)
+        exports = []
+        for library in settings.nic_export:
+            variable, limit = EXPORTS[library]
+            # NCCL numbers NICs by their place in the list, so the ranks of a host must all have the same list.
+            ports = self._ports_of_all_ranks() if library == "nccl" else own
+            if library == "nccl" and all(port.kind == "efa" for port in ports):
+                cause = (
+                    "NCCL_IB_HCA has no effect on EFA, whose NCCL plugin chooses its own NICs, so it is not exported"
+                )
+                notices.append(Notice("efa-export", cause, "drop nccl from nic_export"))
+                continue
+            if len(ports) > limit:
+                cause = f"{variable} would list {len(ports)} ports, and {library} reads only {limit}"
+                raise NumaError("too-many-nics", cause, "narrow the choice with nic_filter")
+            exports.append((variable, ("=" if library == "nccl" else "") + ",".join(port.label for port in ports)))
+        return tuple(exports)
+
+    def _ports_of_all_ranks(self) -> list[Port]:
+        nic = self._settings.nic
+        ports_by_rank = map(self._named, nic) if isinstance(nic, tuple) else self._matched
+        labels = {port.label for ports in ports_by_rank for port in ports}
+        return [port for port in self._ports if port.label in labels]
 
     def far_notices(self, local_rank: int, gpu_node: int | None, links: tuple[NicLink, ...]) -> list[Notice]:
-        """The warning for those of a rank's NICs that may be on another socket than its GPU."""
-        far = {link.label: self.port_nodes[link.label] for link in links if link.distance == "SYS"}
+        """The warning for those of a rank's NICs that may be on another socket than its GPU.
+
+        SYS only means another NUMA node. A port on another node of the GPU's own socket is no cause for a warning.
+        """
+        machine = self._machine
+        port_nodes = {link.label: self.port_nodes[link.label] for link in links if link.distance == "SYS"}
+        if not port_nodes:
+            return []
+        gpu_node_cpus = None if gpu_node is None else machine.nodes[gpu_node].cpus
+        socket = machine.socket_with(gpu_node_cpus) if gpu_node_cpus else frozenset()
+        far = []
+        for label, node in port_nodes.items():
+            cpus = None if node is None else machine.nodes[node].cpus
+            if not (cpus and cpus <= socket):
+                far.append(label)
         if not far:
             return []
-        return remote_warnings(self._machine, local_rank, gpu_node, far)
+        port_nodes_unknown = all(port_nodes[label] is None for label in far)
+        if gpu_node is None or (port_nodes_unknown and not any(gpu.nic_distances for gpu in machine.gpus)):
+            where = "may be across sockets, as its node is unknown"
+        elif machine.sockets:
+            where = "is across sockets (SYS)"
+        else:
+            where = "is SYS: across sockets or NUMA nodes"
+        cause = f"the path from local rank {local_rank}'s GPU to {','.join(far)} {where}"
+        return [Notice("nic-remote", cause, "give the job a usable NIC beside that GPU, if the host has one")]
 
     def _named(self, entry: str) -> list[Port]:
         """The ports that the user named. A name outranks the filter and the rate, and mlx5_0 means all its ports."""
@@ -209,53 +246,6 @@ def _slower_rails(ports: list[Port], rates: dict[str, float], gpus: tuple[Gpu, .
     if is_front_end or 2 * len(rails) < len(gpus):
         return set()
     return {port.label for port in rails}
-
-
-def remote_warnings(
-    machine: Machine, local_rank: int, gpu_node: int | None, port_nodes: dict[str, int | None]
-) -> list[Notice]:
-    """`port_nodes` has the node of each of the rank's ports whose distance is SYS, by the port's label.
-
-    SYS only means another NUMA node. A port on another node of the GPU's own socket is no cause for a warning.
-    """
-    gpu_node_cpus = None if gpu_node is None else machine.nodes[gpu_node].cpus
-    socket = machine.socket_with(gpu_node_cpus) if gpu_node_cpus else frozenset()
-    far = []
-    for label, node in port_nodes.items():
-        cpus = None if node is None else machine.nodes[node].cpus
-        if not (cpus and cpus <= socket):
-            far.append(label)
-    if not far:
-        return []
-    port_nodes_unknown = all(port_nodes[label] is None for label in far)
-    if gpu_node is None or (port_nodes_unknown and not any(gpu.nic_distances for gpu in machine.gpus)):
-        where = "may be across sockets, as its node is unknown"
-    elif machine.sockets:
-        where = "is across sockets (SYS)"
-    else:
-        where = "is SYS: across sockets or NUMA nodes"
-    cause = f"the path from local rank {local_rank}'s GPU to {','.join(far)} {where}"
-    return [Notice("nic-remote", cause, "give the job a usable NIC beside that GPU, if the host has one")]
-
-
-def exports_for(
-    libraries: tuple[str, ...], own: list[Port], of_peers: list[Port], notices: list[Notice]
-) -> tuple[tuple[str, str], ...]:
-    """Each library's variable and its value, for a rank with the ports `own`."""
-    exports = []
-    for library in libraries:
-        variable, limit = EXPORTS[library]
-        # NCCL numbers NICs by their place in the list, so the ranks of a host must all have the same list.
-        ports = of_peers if library == "nccl" else own
-        if library == "nccl" and all(port.kind == "efa" for port in ports):
-            cause = "NCCL_IB_HCA has no effect on EFA, whose NCCL plugin chooses its own NICs, so it is not exported"
-            notices.append(Notice("efa-export", cause, "drop nccl from nic_export"))
-            continue
-        if len(ports) > limit:
-            cause = f"{variable} would list {len(ports)} ports, and {library} reads only {limit}"
-            raise NumaError("too-many-nics", cause, "narrow the choice with nic_filter")
-        exports.append((variable, ("=" if library == "nccl" else "") + ",".join(port.label for port in ports)))
-    return tuple(exports)
 
 
 def with_tcp_interfaces(ports: str, current: str, rdma_names: Collection[str], active: Callable[[], list[str]]) -> str:

@@ -95,15 +95,14 @@ class Planner:
             notices.append(Notice("gpus-span-nodes", cause, "give each rank the GPUs of one node"))
 
         running_nodes = {node: self._running_nodes(node, notices) for node in placement.nodes}
+        rank_nodes = tuple(dict.fromkeys(node for nodes in running_nodes.values() for node in nodes))
         if settings.cpus != "none":
             nodes_by_gpu = [running_nodes[node] for node in gpu_nodes]
             placement.cpus = self._cpus(local_rank, nodes_by_gpu, peers, notices)
             if placement.cpus and settings.helpers_get_node:
-                rank_nodes = [node for nodes in nodes_by_gpu for node in nodes]
                 placement.helper_cpus = self._cpu_planner.for_helpers(placement.cpus, rank_nodes)
         if settings.memory != "none":
-            all_nodes = dict.fromkeys(node for nodes in running_nodes.values() for node in nodes)
-            self._add_memory(placement, tuple(all_nodes), notices)
+            self._add_memory(placement, rank_nodes, notices)
         if settings.nic_export or isinstance(settings.nic, tuple) or (self.machine.ports and settings.nic != "none"):
             # A rank without a GPU of its own goes by the first visible GPU.
             peers = peers or [self.peers.place_of(0) if self.gpus else 0]
@@ -144,23 +143,13 @@ class Planner:
             policy, memory_nodes = place_memory(machine, memory, nodes, warnings)
             room = None
             if memory == "bind":
-                room = self.room(nodes, memory_nodes)
+                room = room_on(machine, self.peers, nodes, memory_nodes)
             self._memory[nodes] = policy, memory_nodes, room, warnings
         placement.memory_policy, placement.memory_nodes, placement.room, warnings = self._memory[nodes]
         notices += warnings
         # This warning is about the whole job, so only the first rank gives it.
         if placement.local_rank == 0 and memory == "bind":
-            notices += room_warnings(machine, {*self._job_nodes(nodes), *nodes})
-
-    def room(self, nodes: tuple[int, ...], memory_nodes: frozenset[int]) -> int | None:
-        """The bytes that a strict bind to `memory_nodes` leaves for a rank that runs on `nodes`."""
-        job_nodes = self._job_nodes(nodes)
-        return room_on(self.machine, memory_nodes, job_nodes, self.gpus_per_rank, self.peers.siblings.count)
-
-    def _job_nodes(self, own_nodes: tuple[int, ...]) -> list[int]:
-        """The node of each GPU of each rank. Ranks without any GPU are all on this rank's node."""
-        known = [node for node in self.peers.job_nodes if node is not None]
-        return known or [own_nodes[0]] * (self.peers.siblings.count or 1)
+            notices += room_warnings(machine, self.peers, nodes)
 
     def _node_without_gpu(self, local_rank: int, index: int, notices: list[Notice]) -> int:
         """The node for a rank whose GPU number `index` is not visible. Raises NumaError if there is a choice.
