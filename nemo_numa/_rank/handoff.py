@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .variables import HANDOFF_VARIABLE, numbers_checksum, placement_checksum
+from .variables import HANDOFF_VARIABLE, numbers_checksum, parse_pairs, placement_checksum
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class Handoff:
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Handoff | None:
         """None outside a wrapped job."""
-        if not environ.get(HANDOFF_VARIABLE):
+        if not (text := environ.get(HANDOFF_VARIABLE)):
             return None
-        fields = dict(pair.partition("=")[::2] for pair in environ[HANDOFF_VARIABLE].split())
-        return cls(_with_prefix("argument.", fields), _with_prefix("submitted.", fields), fields.get("no_rank", ""))
+        no_rank = parse_pairs(text).get("no_rank", "")
+        return cls(parse_pairs(text, "argument."), parse_pairs(text, "submitted."), no_rank)
 
     def export(self) -> None:
         """Set the variable. The two checksums are for the hook's first step, in `follow.watch`."""
@@ -32,7 +32,3 @@ class Handoff:
         for kind, values in (("argument", self.arguments), ("submitted", self.submitted)):
             pairs += [f"{kind}.{name}={''.join(text.split())}" for name, text in values.items()]
         os.environ[HANDOFF_VARIABLE] = " ".join(pairs)
-
-
-def _with_prefix(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
-    return {key.removeprefix(prefix): value for key, value in fields.items() if key.startswith(prefix)}

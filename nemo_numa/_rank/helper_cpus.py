@@ -7,7 +7,7 @@ they inherit, which is read here without the code that binds.
 import os
 
 from .idsets import parse_list
-from .variables import RECORD_VARIABLE
+from .variables import RECORD_VARIABLE, parse_pairs
 
 _is_registered = False
 
@@ -21,7 +21,7 @@ def move_helpers_as_they_fork() -> None:
 
 def move_if_helper() -> None:
     """A helper is a descendant that has exactly the rank's CPUs. With any other mask, somebody has placed it."""
-    record = dict(pair.partition("=")[::2] for pair in os.environ.get(RECORD_VARIABLE, "").split())
+    record = parse_pairs(os.environ.get(RECORD_VARIABLE, ""))
     is_descendant = record.get("pid") not in ("None", str(os.getpid())) and record.get("host") == os.uname().nodename
     if is_descendant and record.get("helper_cpus") and os.sched_getaffinity(0) == parse_list(record["cpus"]):
         try:

@@ -1,6 +1,5 @@
 """Which rank a process is, from the variables that its launcher has set."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -57,7 +56,7 @@ def identify(environ: Mapping[str, str], pid: int | str = "self") -> Identity:
     """The identity that the innermost launcher gave to the process `pid`, whose environment is `environ`."""
     launchers = _launchers_in(environ)
     if not launchers:
-        return _without_launcher(environ)
+        return without_launcher(environ)
     launcher = _innermost(launchers, environ, pid)
 
     identity = _read_numbers(launcher, environ)
@@ -73,14 +72,6 @@ def identify(environ: Mapping[str, str], pid: int | str = "self") -> Identity:
     if launcher is TORCHRUN:
         _undo_virtual_local_rank(identity, environ)
     return identity
-
-
-def known_identity() -> Identity:
-    """As much as can be said about this process, for the log line of a failure. Never raises."""
-    try:
-        return identify(os.environ)
-    except NumaError:
-        return _without_launcher(os.environ)
 
 
 def launcher_process() -> Process | None:
@@ -156,7 +147,8 @@ def _variables(launcher: Launcher, environ: Mapping[str, str]) -> list[str | Non
     return [environ.get(name) for name in (launcher.local_rank, launcher.rank, launcher.mark)]
 
 
-def _without_launcher(environ: Mapping[str, str]) -> Identity:
+def without_launcher(environ: Mapping[str, str]) -> Identity:
+    """As much as can be said about a process that has no valid local rank. Never raises."""
     rank, world = _number_in(environ, "RANK"), _number_in(environ, "WORLD_SIZE")
     return Identity(rank=rank, world=world, restart=_restarts(environ))
 

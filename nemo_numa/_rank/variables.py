@@ -23,6 +23,11 @@ def word_in(variable: str) -> str:
     return os.environ.get(variable, "").strip().lower()
 
 
+def parse_pairs(text: str, prefix: str = "") -> dict[str, str]:
+    """The `key=value` pairs of a handoff or a record. With a `prefix`, only the keys that have it, and without it."""
+    return dict(pair.removeprefix(prefix).partition("=")[::2] for pair in text.split() if pair.startswith(prefix))
+
+
 def numbers_checksum(environ: dict[str, str]) -> int:
     """A checksum of the launchers' numbers and the device lists.
 

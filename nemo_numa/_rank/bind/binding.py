@@ -298,11 +298,12 @@ class Binding:
             outcome = Fail.WARN  # A fault of ours is no reason to end a program that is under way.
 
         if outcome in (Fail.EXIT, Fail.RAISE):
-            log.write_problem("error", identity, problem)
+            line = log.problem_line("error", identity, problem)
+            log.write_line(line)
             if outcome is Fail.RAISE:
                 raise problem from None
             end = ending.end_before_program if event.kind is Kind.START else ending.end_program
-            end(log.problem_line("error", identity, problem))
+            end(line)
         if (move := wanted_move(state, event)) and move.source != STATED:
             self.state = replace(self.state, refused=self.state.refused | {move.gpus})
         if outcome is Fail.WARN:

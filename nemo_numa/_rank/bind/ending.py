@@ -1,6 +1,5 @@
 """Ending a rank that can't be bound with exit status 78, and leaving the cause where its launcher looks for one."""
 
-import contextlib
 import json
 import os
 import signal
@@ -10,6 +9,7 @@ import time
 from typing import NoReturn
 
 from ..errors import EXIT_UNBOUND
+from . import log
 
 _TERMINATION_LOG = "/dev/termination-log"
 
@@ -43,9 +43,7 @@ def end_program(error_line: str) -> NoReturn:
 
 def _exit_at_once() -> NoReturn:
     """This skips the libraries' exit handlers, which may wait for a driver that hangs."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+    log.flush_streams()
     os._exit(EXIT_UNBOUND)
 
 
@@ -54,12 +52,5 @@ def _leave_cause(line: str) -> None:
     if error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         # torchrun's summary prints py_callstack.
         message = {"message": line, "extraInfo": {"py_callstack": line, "timestamp": str(int(time.time()))}}
-        _write(error_file, os.O_CREAT | os.O_TRUNC, json.dumps({"message": message}))
-    _write(_TERMINATION_LOG, os.O_APPEND, f"{line}\n")
-
-
-def _write(path: str, flags: int, text: str) -> None:
-    with contextlib.suppress(OSError):  # The line is in the log as well.
-        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | flags, 0o644)
-        with open(descriptor, "wb", buffering=0) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        log.write_to(error_file, os.O_CREAT | os.O_TRUNC, json.dumps({"message": message}))
+    log.write_to(_TERMINATION_LOG, os.O_APPEND, f"{line}\n")

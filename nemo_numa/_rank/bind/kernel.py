@@ -50,10 +50,12 @@ def apply(planned: RankPlacement, memory_required: bool) -> RankPlacement:
 def memory_policy() -> MemoryPolicy:
     """The calling thread's memory policy."""
     try:
-        return _named(*libnuma.get_policy())
+        mode, nodes = libnuma.get_policy()
     except OSError as error:
         raise_if_from_program(error)
         return MemoryPolicy()
+    mode &= _MODE_BITS
+    return MemoryPolicy(_MODES[mode] if mode < len(_MODES) else "other", nodes)
 
 
 def has_memory_policies() -> bool:
@@ -108,8 +110,3 @@ def _without_memory_policy(planned: RankPlacement, error: OSError, required: boo
     notice = Notice("memory-forbidden", f"{cause}, so pages go to the node that first touches them", remedy)
     partial = replace(planned, memory_policy="first-touch", memory_nodes=frozenset(), room=None, status="partial")
     return partial.with_notices(notice)
-
-
-def _named(mode: int, nodes: frozenset[int]) -> MemoryPolicy:
-    mode &= _MODE_BITS
-    return MemoryPolicy(_MODES[mode] if mode < len(_MODES) else "other", nodes)

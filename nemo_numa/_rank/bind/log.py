@@ -1,5 +1,6 @@
 """The lines that a rank writes to stderr."""
 
+import contextlib
 import os
 import sys
 
@@ -21,6 +22,20 @@ def write_line(line: str) -> None:
             os.write(2, f"{line}\n".encode(errors="backslashreplace"))
     except OSError as error:
         raise_if_from_program(error)
+
+
+def write_to(path: str, flags: int, text: str) -> None:
+    """Write to a file, a pipe or a terminal, without waiting for it. A failure is ignored."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY | flags, 0o644)
+        with open(descriptor, "wb", buffering=0) as file:
+            file.write(text.encode(errors="backslashreplace"))
+
+
+def flush_streams() -> None:
+    for name in ("stderr", "stdout"):
+        with contextlib.suppress(Exception):  # The program may have closed or replaced the stream.
+            getattr(sys, name).flush()
 
 
 def as_word(value: object) -> str:
@@ -79,7 +94,3 @@ def write_confirmation(identity: Identity, placement: RankPlacement) -> None:
 def problem_line(level: str, identity: Identity, problem: NumaError) -> str:
     """`level` is error or warning."""
     return f"{TAG} {level}: {_who(identity)} code={problem.code} {problem}"[: _ATOMIC_WRITE - 1]
-
-
-def write_problem(level: str, identity: Identity, problem: NumaError) -> None:
-    write_line(problem_line(level, identity, problem))

@@ -38,7 +38,7 @@ class Placer:
         self.start_mask = start_mask
         self.runs_in_this_process = True  # False if the process goes on by exec.
         self.threads = Threads()
-        self.threads.add_usual_mask(start_mask)
+        self.threads.usual_masks.add(start_mask)
         self._pools = ThreadPools()
         self._our_policies: set[MemoryPolicy] = set()  # Any other policy is the program's, or another binder's.
         if record:
@@ -53,8 +53,8 @@ class Placer:
 
     def inherit(self, record: Record) -> None:
         self.record = record
-        self.threads.add_usual_mask(record.placement.cpus or frozenset())
-        self.threads.add_usual_mask(record.placement.helper_cpus)
+        self.threads.usual_masks.add(record.placement.cpus or frozenset())
+        self.threads.usual_masks.add(record.placement.helper_cpus)
         if record.placement.sets_memory:
             self._our_policies.add(record.placement.memory)
 
@@ -163,9 +163,9 @@ class Placer:
             if mask <= local and asker is not Asker.BIND:
                 # The rank is still beside its GPU, and the program may need the CPUs that it has taken.
                 self.warn(identity, _two_binders(f"has moved the rank to CPUs {format_list(mask)}, where it stays"))
-                self.threads.add_usual_mask(mask)
+                self.threads.usual_masks.add(mask)
                 return replace(placement, cpus=mask)
-            self.threads.add_usual_mask(mask)
+            self.threads.usual_masks.add(mask)
             self.threads.note_pinned(cpuset)
             self.threads.move(cpus, placement.helper_cpus & cpuset)
             if self.record.can_be_erased and mask == cpuset:
@@ -223,7 +223,7 @@ class Placer:
         is_new = again or all(earlier.args != notice.args for earlier in self.warnings)
         if is_new:
             self.warnings.append(notice)
-            log.write_problem("warning", identity, notice)
+            log.write_line(log.problem_line("warning", identity, notice))
         return is_new
 
 

@@ -15,7 +15,7 @@ from ..host.process import Process
 from ..identity import Identity
 from ..idsets import format_list, parse_id, parse_list
 from ..placement import NicLink, RankPlacement
-from ..variables import RECORD_VARIABLE
+from ..variables import RECORD_VARIABLE, parse_pairs
 from .log import as_word, pairs
 
 _MAPPING_NAME = "nemo_numa"
@@ -95,10 +95,7 @@ def devices_word(environ: Mapping[str, str]) -> str:
 
 def parse_record(text: str) -> Record | None:
     """The record that `text` holds, or None if the text is not a record."""
-    fields = {}
-    for pair in text.split():
-        key, _, value = pair.partition("=")
-        fields[key] = value
+    fields = parse_pairs(text)
     try:
         return Record(
             _parse_placement(fields),
@@ -109,7 +106,7 @@ def parse_record(text: str) -> Record | None:
             given=fields["given"],
             pid=_number(fields, "pid"),
             by_hook=fields.get("by_hook") == "True",
-            options={key.removeprefix("option."): value for key, value in fields.items() if key.startswith("option.")},
+            options=parse_pairs(text, "option."),
             can_be_erased=fields.get("erasable") == "True",
         )
     except (KeyError, ValueError):

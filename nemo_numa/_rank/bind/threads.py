@@ -24,14 +24,11 @@ class Threads:
     """
 
     def __init__(self) -> None:
-        self._usual_masks: set[frozenset[int]] = set()
+        self.usual_masks: set[frozenset[int]] = set()
         self._pinned: dict[int, frozenset[int]] = {}  # A pinned thread's mask may later become a usual one by chance.
 
-    def add_usual_mask(self, mask: frozenset[int]) -> None:
-        self._usual_masks.add(mask)
-
     def may_move(self, thread: int) -> bool:
-        return mask_of(thread) in self._usual_masks and not self.was_pinned_before(thread)
+        return mask_of(thread) in self.usual_masks and not self.was_pinned_before(thread)
 
     def was_pinned_before(self, thread: int) -> bool:
         """Whether the thread has the pin that it had at the last move, which therefore left the thread alone."""
@@ -40,7 +37,7 @@ class Threads:
     def note_pinned(self, cpuset: frozenset[int]) -> None:
         """Call this before a move, while a thread that is pinned to the move's target can still be told apart."""
         # When a cpuset shrinks, Linux cuts every mask down to it. Before 6.2, every thread gets the whole cpuset.
-        self._usual_masks |= {cpuset, *(mask & cpuset for mask in self._usual_masks)}
+        self.usual_masks |= {cpuset, *(mask & cpuset for mask in self.usual_masks)}
         processes = [Process(), *_helpers_of(Process())]
         threads = [thread for process in processes for thread in process.threads()]
         self._pinned = {thread: mask_of(thread) for thread in threads if not self.may_move(thread)}
@@ -51,7 +48,7 @@ class Threads:
         The process's helpers go to `helper_cpus`, or along with it if that is empty.
         With `pinned_too`, the process's pinned threads move as well, unless they are within `cpus` already.
         """
-        self._usual_masks |= {cpus, helper_cpus}
+        self.usual_masks |= {cpus, helper_cpus}
         refused = self._move_process(Process(), cpus, pinned_too)
         for helper in _helpers_of(Process()):
             self._move_process(helper, helper_cpus or cpus, pinned_too=False)

@@ -15,7 +15,7 @@ from ..gpus import device_list
 from ..handoff import Handoff
 from ..host.devices import read_location
 from ..host.tree import Tree
-from ..identity import Identity, has_own_device_list, identify, known_identity, launcher_process
+from ..identity import Identity, has_own_device_list, identify, launcher_process, without_launcher
 from ..idsets import parse_id
 from ..machine import Gpu, Limits, Machine
 from ..placement import RankPlacement
@@ -42,7 +42,7 @@ class View:
         try:
             self.given = identify(environ)
         except NumaError as error:
-            self.given, self.bad_numbers = known_identity(), error
+            self.given, self.bad_numbers = without_launcher(environ), error
         self._machine: Machine | None = None
 
     def own_numbers(self, record: Record | None, event: Event) -> Identity:

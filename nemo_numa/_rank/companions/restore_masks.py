@@ -100,7 +100,4 @@ def _file_id(path: str) -> tuple[int, int] | None:
 def _warn(rank: Process, record: Record, notice: Notice) -> None:
     """We open the rank's stderr only for this one line, so that we never keep its pipe from closing."""
     line = log.problem_line("warning", Identity(local_rank=record.placement.local_rank, rank=record.rank), notice)
-    with contextlib.suppress(OSError):
-        descriptor = os.open(rank.path("fd/2"), os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
-        with open(descriptor, "wb", buffering=0) as stderr:
-            stderr.write(f"{line}\n".encode())
+    log.write_to(rank.path("fd/2"), os.O_APPEND, f"{line}\n")

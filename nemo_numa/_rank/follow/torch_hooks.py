@@ -57,12 +57,7 @@ def _gpu_selected(_result: None, index: object = None) -> None:
 
 def _on_registration(_module: object, _name: str, parameter: object) -> None:
     if not wrapping.is_compiling():
-        _parameter_registered(parameter)
-
-
-@guarded
-def _parameter_registered(parameter: object) -> None:
-    _report_use([parameter])
+        _report_use([parameter])
 
 
 def _module_moved(_result: object, module: object, *_arguments: object) -> None:
@@ -102,6 +97,7 @@ def _parameters_of(module: Any, seen: set[int]) -> Iterator[object]:
             yield from _parameters_of(child, seen)
 
 
+@guarded
 def _report_use(parameters: Iterable[Any]) -> None:
     if sys.modules["torch"].cuda.is_initialized():
         _report_gpus_of(parameters)

@@ -1,13 +1,13 @@
 """Running a script or module in this interpreter, as `python` itself would have."""
 
 import builtins
-import contextlib
 import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import TracebackType
 
+from ..bind.log import flush_streams
 from ..import_path import has_script_folder, yield_to_program
 from ..python_command import parse_python
 from .programs import interpreter_flags
@@ -59,15 +59,9 @@ def prepare(arguments: list[str], user_path: list[str], loaded: set[str]) -> Cal
             raise  # The interpreter then ends as it would have, by SIGINT for a KeyboardInterrupt.
         finally:
             if code:  # Python flushes after a script, before any function of atexit runs.
-                _flush_streams()
+                flush_streams()
 
     return run
-
-
-def _flush_streams() -> None:
-    for name in ("stderr", "stdout"):
-        with contextlib.suppress(Exception):  # The program may have closed or replaced the stream.
-            getattr(sys, name).flush()
 
 
 def _hide_our_frames(theirs: TracebackType | None) -> None:
