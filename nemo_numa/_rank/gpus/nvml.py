@@ -5,10 +5,9 @@ import json
 import os
 
 from ..errors import NumaError, raise_if_from_program
-from ..interpreter import companion_command
+from ..interpreter import run_companion
 from ..machine import Gpu, Location
 from ..pci import address_order, normalize_address
-from ..spawning import run_to_end
 
 _CORRUPT_INFOROM = 14  # An exit code of nvidia-smi that comes with the whole output.
 
@@ -28,17 +27,18 @@ def query_gpus(timeout: float) -> list[Gpu]:
 
 
 def _ask_each_source(timeout: float) -> list[Gpu]:
-    failures = []
+    failures, has_timed_out = [], False
     for source, ask in (("pynvml", _ask_pynvml), ("nvidia-smi", _ask_nvidia_smi)):
         try:
             return ask(timeout)
         except _NoAnswer:
             failures.append(f"{source} timed out after {timeout:g} s")
+            has_timed_out = True
         except (OSError, ValueError) as error:
             raise_if_from_program(error)
             failures.append(f"{source}: {error}")
     cause = f"the NVIDIA driver gave no answer ({'; '.join(failures)})"
-    if "timed out after" in cause:
+    if has_timed_out:
         raise NumaError("driver-timeout", cause, "check the GPUs with nvidia-smi, or raise NEMO_NUMA_DRIVER_TIMEOUT")
     remedy = (
         "give the container the driver's utility files, with nvidia-smi or the package nvidia-ml-py, "
@@ -89,7 +89,7 @@ def _mig_ids(lines: list[str]) -> dict[str, list[str]]:
 
 def _output_of(timeout: float, *question: str) -> list[str]:
     """The lines that a child prints for `question`, without its warnings. Raises OSError or _NoAnswer."""
-    child = run_to_end(companion_command("ask_driver", str(os.getpid()), *question), os.environ, timeout)
+    child = run_companion("ask_driver", str(os.getpid()), *question, environment=os.environ, timeout=timeout)
     if child.exit_code is None:
         raise _NoAnswer
     if child.exit_code not in (0, _CORRUPT_INFOROM):
