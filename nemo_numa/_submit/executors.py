@@ -49,13 +49,6 @@ def hides_run_directory(executor: Any) -> bool:
     return any(f"{path}/".startswith(f"{RUN_DIRECTORY}/") for path in paths)
 
 
-def in_pod(executor: Any, argument: str) -> str:
-    """An argument as the Kubeflow scheduler rewrites it. The scheduler never rewrites a script's text."""
-    if is_kubeflow(executor) and executor.workdir_pvc and executor.workdir_local_path:
-        return argument.replace(executor.workdir_local_path.rstrip("/"), executor.code_dir)
-    return argument
-
-
 def uses_torchrun(executor: Any) -> bool:
     launcher = executor.launcher
     return (launcher if isinstance(launcher, str) else type(launcher).__name__) in _TORCHRUN_LAUNCHERS

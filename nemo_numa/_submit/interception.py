@@ -11,7 +11,7 @@ from nemo_numa._rank.public import Options
 from nemo_numa._rank.variables import FLAG
 from nemo_numa._submit import nemo_run_internals
 from nemo_numa._submit.after_import import call_after_import
-from nemo_numa._submit.launcher_guard import ray_refusal
+from nemo_numa._submit.checks import ray_refusal
 from nemo_numa._submit.wrap import DEFAULT_DELIVERY, binding_flag, wrap_job
 
 

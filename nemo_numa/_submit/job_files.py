@@ -7,7 +7,7 @@ from typing import Any
 
 from nemo_run.config import Script
 
-from nemo_numa._submit import executors, nemo_run_internals, preamble
+from nemo_numa._submit import executors, preamble
 from nemo_numa._submit.executors import RUN_DIRECTORY
 
 
@@ -46,20 +46,9 @@ class JobFiles:
 
     def _in_rank(self, word: str) -> str:
         """Rewrite the paths in `word` as NeMo-Run does in a command. NeMo-Run can't see the words in a preamble."""
-        word = executors.in_pod(self.executor, word)
+        executor = self.executor
+        if executors.is_kubeflow(executor) and executor.workdir_pvc and executor.workdir_local_path:
+            word = word.replace(executor.workdir_local_path.rstrip("/"), executor.code_dir)
         if self.substitute_rundir_path:
             return word.replace(RUN_DIRECTORY, self.substitute_rundir_path)
         return word
-
-
-def ship_partial(packaging: nemo_run_internals.Packaging, serialized: str) -> str:
-    """The argument that gives a Partial to its runner: a path in the rank, or else the text itself."""
-    executor = packaging.executor
-    if packaging.serialize_to_file:
-        nemo_run_internals.store_partial_as_yaml(packaging, serialized)
-    if not (packaging.serialize_to_file and executors.ships_files(executor)):
-        return serialized
-    path = nemo_run_internals.store_partial(packaging, serialized)
-    if executors.is_kubeflow(executor):
-        return f"{executor.code_dir}/configs/{os.path.basename(path)}"
-    return path

@@ -1,6 +1,5 @@
-"""All that we use of NeMo-Run that it does not promise to keep. Review this file before allowing a new release."""
+"""What NeMo-Run does not promise to keep. Review this file and `partials.py` before allowing a new release."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +7,6 @@ from types import FrameType
 from typing import Any
 
 from nemo_numa._rank.errors import NumaError
-
-PARTIAL_RUNNER = "nemo_run.core.runners.fdl_runner"  # The module that runs a serialized run.Partial.
 
 _EXPERIMENT_MODULE = "nemo_run.run.experiment"
 _PACKAGING_MODULE = "nemo_run.run.torchx_backend.packaging"
@@ -79,51 +76,6 @@ def replace_tasks_when_packaged(job: Any, new_tasks: Callable[[], list[Any]]) ->
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
-
-
-def serialize_partial(partial: Any) -> str:
-    """A run.Partial as the text that `PARTIAL_RUNNER` takes."""
-    from nemo_run.core.serialization.zlib_json import ZlibJSONSerializer
-
-    return str(ZlibJSONSerializer().serialize(partial))
-
-
-def deserialize_partial(serialized: str) -> Any:
-    from nemo_run.core.serialization.zlib_json import ZlibJSONSerializer
-
-    return ZlibJSONSerializer().deserialize(serialized)
-
-
-def partial_name(partial: Any) -> str:
-    """The name that NeMo-Run gives to a job that has none."""
-    from nemo_run.config import get_type_namespace
-
-    return str(get_type_namespace(partial.__fn_or_cls__))
-
-
-def uses_submit_script(partial: Any) -> bool:
-    """Whether a run.Partial names a function or class of `__main__`."""
-    from fiddle.experimental import serialization
-
-    return '"module": "__main__"' in serialization.dump_json(partial)
-
-
-def store_partial(packaging: Packaging, serialized: str) -> str:
-    """Write a serialized run.Partial where NeMo-Run would, and return its path.
-
-    The place matters: `PARTIAL_RUNNER` finds the submit script by it.
-    """
-    [path] = packaging.executor.package_configs((f"{packaging.name}_fn_or_script", serialized))
-    return str(path)
-
-
-def store_partial_as_yaml(packaging: Packaging, serialized: str) -> None:
-    """Save a run.Partial's settings for people to read and diff, in the file where NeMo-Run would."""
-    from nemo_run.core.serialization.yaml import YamlSerializer
-
-    with contextlib.suppress(Exception):  # Not every value has a form in YAML. NeMo-Run, too, goes on without the file.
-        settings = YamlSerializer().serialize(deserialize_partial(serialized))
-        packaging.executor.package_configs((f"{packaging.name}_config.yaml", settings))
 
 
 def kubernetes_client(executor: Any) -> Any:

@@ -1,7 +1,7 @@
 """What NeMo-Run would have started for a task, had it not been wrapped."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nemo_numa._rank.python_command import parse_python
 from nemo_numa._submit.preamble import Target
@@ -9,19 +9,17 @@ from nemo_numa._submit.preamble import Target
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Original:
-    """The fields that the task had before it was wrapped.
-
-    In the methods, `inline_file` is the file that holds an inline task's text, or None if no file does.
-    `runner_arguments` are the arguments for the module that runs a Partial, and are empty for a Script.
-    """
+    """The fields that the task had before it was wrapped, and what packaging adds to them."""
 
     name: str
     path: str
     inline: str
     m: bool
     entrypoint: str
+    inline_file: str | None = None  # The file that holds an inline task's text, if one does.
+    runner_arguments: list[str] = field(default_factory=list)  # For the module that runs a Partial.
 
     @property
     def runs_python(self) -> bool:
@@ -32,35 +30,32 @@ class Original:
                 return True
         return False
 
-    def text_is_an_argument(self, inline_file: str | None) -> bool:
+    @property
+    def text_is_an_argument(self) -> bool:
         """Whether the task is inline text that no file holds, so that it must follow `-c`."""
-        return bool(self.inline) and not inline_file
+        return bool(self.inline) and not self.inline_file
 
-    def under_torchrun(self, inline_file: str | None, runner_arguments: list[str]) -> Target:
+    def under_torchrun(self) -> Target:
         """The command that a worker of torchrun would run. torchrun ignores every entrypoint but `python`."""
         if self.m:  # Even where there is inline text too.
-            return Target(["-m", self.path, *runner_arguments], python=True)
-        if self.text_is_an_argument(inline_file):
-            return self.without_launcher(None, [])
-        program = self._program(inline_file, [])
-        return Target(program, python=self.entrypoint == "python", otherwise=self.entrypoint)
+            return Target(["-m", self.path, *self.runner_arguments], python=True)
+        if self.text_is_an_argument:
+            return self.without_launcher()
+        return Target(self._program(), python=self.entrypoint == "python", otherwise=self.entrypoint)
 
-    def without_launcher(self, inline_file: str | None, runner_arguments: list[str]) -> Target:
-        program = self._program(inline_file, runner_arguments)
+    def without_launcher(self) -> Target:
         if self.runs_python:
-            return Target(program, python=True)
-        if self.text_is_an_argument(inline_file):
-            return Target([*self.entrypoint.split(), *program])
-        return Target([self.entrypoint, *program])
+            return Target(self._program(), python=True)
+        if self.text_is_an_argument:  # A shell takes the word after the text as $0.
+            return Target([*self.entrypoint.split(), *self._program(), "bash"])
+        return Target([self.entrypoint, *self._program()])
 
-    def _program(self, inline_file: str | None, runner_arguments: list[str]) -> list[str]:
+    def _program(self) -> list[str]:
         """What follows the entrypoint."""
-        if not self.inline:
-            if self.m:
-                return ["-m", self.path, *runner_arguments]
-            return [self.path, *runner_arguments]
-        if inline_file:
-            return [inline_file]
-        if self.runs_python:
+        if self.inline_file:
+            return [self.inline_file]
+        if self.inline:
             return ["-c", self.inline]
-        return ["-c", self.inline, "bash"]  # A shell takes the word after the text as $0.
+        if self.m:
+            return ["-m", self.path, *self.runner_arguments]
+        return [self.path]

@@ -5,7 +5,6 @@ import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
@@ -78,7 +77,7 @@ def render(flags: list[str], target: Target, *, comments: bool = True) -> str:
         "OPTIONS": ascii(flags),
         "TASK": ascii(target.run_arguments()),
     }
-    template = (resources.files("nemo_numa._submit") / "preamble.txt").read_text(encoding="ascii")
+    template = Path(__file__).with_name("preamble.txt").read_text(encoding="ascii")
     return re.sub(r"@([A-Z_0-9]+)@", lambda placeholder: values[placeholder[1]], template)
 
 

@@ -4,7 +4,9 @@ NeMo-Run builds a task's command in two ways. Without a launcher it takes all th
 it takes the first word of that (or, for a module, `path`), and then `args`.
 """
 
+import copy
 import dataclasses
+import os
 import shlex
 import sys
 import zlib
@@ -15,10 +17,10 @@ from nemo_run.config import Script
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
 from nemo_numa._submit import cloud_shipping, executors, nemo_run_internals, preamble
-from nemo_numa._submit.executor_checks import check_delivery, check_hook, check_ranks
-from nemo_numa._submit.job_files import JobFiles, ship_partial
-from nemo_numa._submit.launcher_guard import refuse_launcher, refuse_ray_template
+from nemo_numa._submit.checks import check_on_executor, refuse_launcher
+from nemo_numa._submit.job_files import JobFiles
 from nemo_numa._submit.original import Original
+from nemo_numa._submit.partials import partial_fields, ship_partial
 
 _RUN_MODULE = "nemo_numa.run"
 _SUMMARY = "--summary=a-submitted-job-runs-a-preamble-that-carries-this-module"
@@ -40,10 +42,12 @@ class BoundScript(Script):  # type: ignore[misc]
     def get_name(self) -> str:
         return str(self.original["name"])
 
-    def set_nemo_run_fields(self) -> None:
-        """Set `path`, `inline`, `m` and `entrypoint`, which NeMo-Run reads, from the fields of this class."""
-        original = self._original
-        target = original.under_torchrun(None, self._runner_arguments())
+    def prepare(self) -> None:
+        """Check the fields of this class, and set from them `path`, `inline`, `m` and `entrypoint` for NeMo-Run."""
+        options.resolve({**self.submitted, **self.arguments}, {})  # Raises for a bad value.
+        refuse_launcher(self, {})
+        original = self.unwrapped
+        target = original.under_torchrun()
         if self.delivery == "installed":
             self.path, self.inline, self.m = _RUN_MODULE, "", True
             self.entrypoint = "python"
@@ -56,19 +60,6 @@ class BoundScript(Script):  # type: ignore[misc]
         if original.runs_python:  # The task keeps its own interpreter, which can start either form.
             self.entrypoint = original.entrypoint
         self.checksums = self._checksums()
-
-    def check(self, executor: Any) -> None:
-        """Raise `NumaError` for whatever is known to fail on this executor."""
-        environment = {**executors.variables(executor), **self.env}
-        refuse_launcher(self, environment)
-        refuse_ray_template(executor)
-        check_delivery(executor, self.delivery)
-        if options.read_flag(environment) is not False:
-            settings = options.resolve(options.merge(self.arguments, environment, self.submitted), {})
-            check_ranks(executor, settings)
-            check_hook(executor, settings, self._original, self.delivery)
-        if executors.is_kubeflow(executor):
-            self._refuse_main_function("NeMo-Run does not ship the submit script to Kubeflow pods")
 
     def to_command(
         self,
@@ -86,41 +77,42 @@ class BoundScript(Script):  # type: ignore[misc]
         executor = None
         if packaging:
             executor = packaging.executor
-            self.check(executor)
+            check_on_executor(self, executor)
 
         files = JobFiles(filename, is_local, substitute_rundir_path, executor)
-        inline_file = None
-        if self._original.inline and executors.ships_files(executor):
-            inline_file = files.write_inline(self._original.inline)
-        runner_arguments = self._runner_arguments(packaging)
+        original = self.unwrapped
+        if original.inline and executors.ships_files(executor):
+            original.inline_file = files.write_inline(original.inline)
+        if self.partial and packaging:
+            original.runner_arguments = ["-n", packaging.name, ship_partial(packaging, self.partial)]
 
         if self.delivery == "installed":
-            command = self._installed_command(inline_file, runner_arguments)
+            command = self._installed_command(original)
         else:
-            command = self._carried_command(files, inline_file, runner_arguments)
+            command = self._carried_command(original, files)
         if with_entrypoint:
             return [self.entrypoint, *command]
         return command
 
-    def _carried_command(self, files: JobFiles, inline_file: str | None, runner_arguments: list[str]) -> list[str]:
+    def _carried_command(self, original: Original, files: JobFiles) -> list[str]:
         """NeMo-Run gives torchrun only the command's first word, so the file that the word names holds the rest."""
-        path = files.write_preamble(self._flags(), self._original.under_torchrun(inline_file, runner_arguments))
+        path = files.write_preamble(self._flags(), original.under_torchrun())
         cloud_shipping.check_room(files.executor, self.args)
         if executors.may_drop_permissions(files.executor) and executors.uses_torchrun(files.executor):
             self.entrypoint = "python"  # With any other entrypoint, torchrun needs the preamble to be executable.
             self.checksums = self._checksums()
-        whole = self._original.without_launcher(inline_file, runner_arguments)
+        whole = original.without_launcher()
         return [path, preamble.WHOLE_COMMAND, *whole.run_arguments(), *self._passed_args()]
 
-    def _installed_command(self, inline_file: str | None, runner_arguments: list[str]) -> list[str]:
+    def _installed_command(self, original: Original) -> list[str]:
         """NeMo-Run gives torchrun only `path` and `args`, so the task's own command goes at the start of `args`."""
         # Encoding gets text past NeMo-Run's quoting. A path stays as it is, for NeMo-Run to rewrite.
-        encode = self._original.text_is_an_argument(inline_file)
-        self._set_own_args(self._original.under_torchrun(inline_file, runner_arguments), encode=encode)
+        encode = original.text_is_an_argument
+        self._set_own_args(original.under_torchrun(), encode=encode)
         if max(map(len, self.own_args)) >= executors.ARGUMENT_LIMIT:
             cause = "the task does not fit in one argument (128 KiB), and no file can reach the pods"
             raise InputError("task-too-large", cause, "set workdir_pvc, or put the program in the image")
-        whole = self._original.without_launcher(inline_file, runner_arguments)
+        whole = original.without_launcher()
         return ["-m", self.path, *self._flags(), *whole.run_arguments(encode=encode), *self._passed_args()]
 
     def _direct_command(self, with_entrypoint: bool) -> list[str]:
@@ -128,10 +120,10 @@ class BoundScript(Script):  # type: ignore[misc]
 
         Submit scripts also print this command as the job's. A carried job really runs a preamble, which --summary says.
         """
-        self._refuse_main_function("a direct run cannot find it from another process")
-        original = self._original
+        self.refuse_main_function("a direct run cannot find it from another process")
+        original = self.unwrapped
         stock = Script(path=original.path, inline=original.inline, m=original.m, entrypoint=original.entrypoint)
-        stock.args = [*self._runner_arguments(), *self._passed_args()]
+        stock.args = [*original.runner_arguments, *self._passed_args()]
         summary = [_SUMMARY] if self.delivery == "carried" else []
         words = ["-m", _RUN_MODULE, *summary, *self._flags(), "--", *stock.to_command(with_entrypoint=True)]
         if with_entrypoint:
@@ -141,23 +133,17 @@ class BoundScript(Script):  # type: ignore[misc]
         return words
 
     @property
-    def _original(self) -> Original:
-        return Original(**self.original)
+    def unwrapped(self) -> Original:
+        """The task as it was. A Partial travels in an argument, until it is packaged."""
+        runner_arguments = ["-n", self.get_name(), self.partial] if self.partial else []
+        return Original(**self.original, runner_arguments=runner_arguments)
 
     def _flags(self) -> list[str]:
         return preamble.option_flags(self.arguments, self.submitted)
 
-    def _runner_arguments(self, packaging: nemo_run_internals.Packaging | None = None) -> list[str]:
-        """The arguments of a Partial's runner, as NeMo-Run makes them."""
-        if not self.partial:
-            return []
-        if packaging is None:
-            return ["-n", self.get_name(), self.partial]
-        return ["-n", packaging.name, ship_partial(packaging, self.partial)]
-
     def _passed_args(self) -> list[str]:
         """The task's own arguments. Without a launcher, NeMo-Run drops an inline task's."""
-        if self._original.inline:
+        if self.unwrapped.inline:
             return []
         return list(self.args[len(self.own_args) :])
 
@@ -166,7 +152,7 @@ class BoundScript(Script):  # type: ignore[misc]
         self.args[: len(self.own_args)] = own_args  # In place, since `package()` already holds the list.
         self.own_args = own_args
 
-    def _refuse_main_function(self, reason: str) -> None:
+    def refuse_main_function(self, reason: str) -> None:
         if self.partial_needs_main:
             cause = f"the Partial uses a function or class of the submit script, and {reason}"
             raise InputError(
@@ -192,3 +178,24 @@ class BoundScript(Script):  # type: ignore[misc]
         if edited:
             cause = f"the task's {' and '.join(edited)} changed after it was wrapped, in a way that would be lost"
             raise InputError("task-edited", cause, "wrap the task after all edits, or put NumaPlugin last in plugins")
+
+
+def fields_of(task: Any) -> dict[str, Any]:
+    """A run.Script or run.Partial, as the fields of the `BoundScript` that takes its place."""
+    if not isinstance(task, Script):
+        return partial_fields(task)
+    if type(task).to_command is not Script.to_command:
+        cause = f"{type(task).__name__} builds its own command, which wrapping would lose"
+        raise InputError("bad-task", cause, "pass a plain run.Script, or call nemo_numa.bind() in the program")
+    for argument in task.args:
+        if not isinstance(argument, str):
+            raise InputError("bad-task", f"the task's argument {argument!r} is not a string", "convert it with str()")
+
+    form = {"path": os.fspath(task.path), "inline": task.inline, "m": task.m, "entrypoint": task.entrypoint}
+    return {
+        **form,
+        "original": {**form, "name": task.get_name()},
+        "args": list(task.args),
+        "env": copy.deepcopy(task.env),
+        "metadata": copy.deepcopy(task.metadata),
+    }

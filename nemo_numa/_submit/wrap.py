@@ -10,8 +10,7 @@ from nemo_numa._rank import options as rank_options
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.public import Options, option_texts
 from nemo_numa._submit import executors, nemo_run_internals
-from nemo_numa._submit.launcher_guard import ray_refusal, refuse_launcher
-from nemo_numa._submit.task_fields import fields_of
+from nemo_numa._submit.checks import check_on_executor, ray_refusal
 
 _DELIVERIES = ("carried", "installed")
 
@@ -66,7 +65,7 @@ def wrap_task(
     if not binding_flag(task, executor, enabled):
         return task
     run = import_extra("nemo_run", "nemo-run")
-    from nemo_numa._submit.script import BoundScript  # Imported late, since it needs the optional NeMo-Run.
+    from nemo_numa._submit.script import BoundScript, fields_of  # Imported late, since NeMo-Run is optional.
 
     if type(task).__name__.endswith(("RayJob", "RayCluster")):
         raise ray_refusal(f"the task is a {type(task).__name__}")
@@ -77,18 +76,15 @@ def wrap_task(
     if not isinstance(task, run.Script | run.Partial):
         raise InputError("bad-task", f"the task is a {type(task).__name__}", "pass a run.Script or a run.Partial")
     check_delivery_name(delivery)
+    arguments = option_texts(options)
     if isinstance(task, BoundScript):
-        wrapped = _wrapped_again(
-            task, option_texts(options), task.delivery if delivery is DEFAULT_DELIVERY else delivery
-        )
+        wrapped = _wrapped_again(task, arguments, task.delivery if delivery is DEFAULT_DELIVERY else delivery)
     else:
         submitted = _options_in_variables(task, executor)
-        wrapped = BoundScript(
-            **fields_of(task), delivery=str(delivery), arguments=option_texts(options), submitted=submitted
-        )
-        _validate_and_prepare(wrapped)
+        wrapped = BoundScript(**fields_of(task), delivery=str(delivery), arguments=arguments, submitted=submitted)
+        wrapped.prepare()
     if executor is not None:
-        wrapped.check(executor)
+        check_on_executor(wrapped, executor)
     return wrapped
 
 
@@ -156,11 +152,5 @@ def _wrapped_again(script: Any, arguments: dict[str, str], delivery: str) -> Any
     script = copy.deepcopy(script)
     script.arguments.update(arguments)
     script.delivery = delivery
-    _validate_and_prepare(script)
+    script.prepare()
     return script
-
-
-def _validate_and_prepare(script: Any) -> None:
-    rank_options.resolve({**script.submitted, **script.arguments}, {})  # Raises for a bad value.
-    refuse_launcher(script, {})
-    script.set_nemo_run_fields()
