@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from nemo_numa._cli.groups import summary_of
-from nemo_numa._cli.streams import OutputLost, guard_streams
+from nemo_numa._cli.streams import guard_streams
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.version import VERSION
 
@@ -28,11 +28,8 @@ class _ProgramGroup(TyperGroup):
         """List the commands under their headings. typer has headings only in its boxed, coloured help."""
         width = max(map(len, _COMMANDS))
         for heading, names in _COMMANDS_BY_HEADING.items():
-            commands = {name: self.commands[name] for name in names if name in self.commands}
-            rows = [(name.ljust(width), summary_of(command.help)) for name, command in commands.items()]
-            if rows:
-                with formatter.section(heading):
-                    formatter.write_dl(rows)
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary_of(self.commands[name].help)) for name in names])
 
 
 def _print_version(wanted: bool) -> None:
@@ -92,7 +89,7 @@ def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
     try:
         app(list(arguments), prog_name="nemo-numa")
     except NumaError as error:
-        if not (isinstance(error, OutputLost) and error.reader_left):
+        if not isinstance(error.__cause__, BrokenPipeError):  # `| head` leaves early, which needs no message.
             print(f"nemo-numa: error: {error} (code={error.code})", file=sys.stderr)
         sys.exit(error.exit_code)
 

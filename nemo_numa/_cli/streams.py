@@ -12,31 +12,24 @@ from typing import Any, TextIO
 from nemo_numa._rank.errors import InputError
 
 
-class OutputLost(InputError):
-    def __init__(self, error: OSError) -> None:
-        cause = f"cannot write to standard output: {error.strerror}"
-        super().__init__("unwritable-file", cause, "send it to a terminal, or to a file that has room")
-        self.reader_left = isinstance(error, BrokenPipeError)  # `| head` leaves early, which needs no message.
-
-
 class _Outlet(io.FileIO):
-    """A file that drops all output after a failed write, so that no later flush fails again."""
+    """A file that drops what it can't write. If that is the result, the first loss is an error."""
 
     holds_result = False
-    _failed = False
 
     def write(self, data: Any) -> int:
         try:
-            return len(data) if self._failed else super().write(data)
+            return super().write(data)
         except OSError as error:
-            self._failed = True
-            if self.holds_result:
-                raise OutputLost(error) from None
-            return len(data)
+            if not self.holds_result:
+                return len(data)
+            self.holds_result = False  # No later flush may fail again.
+            cause = f"cannot write to standard output: {error.strerror}"
+            raise InputError("unwritable-file", cause, "send it to a terminal, or to a file that has room") from error
 
 
 def guard_streams() -> None:
-    """From now on, a result that can't be written raises OutputLost. Progress that can't be shown is dropped."""
+    """From now on, a result that can't be written raises InputError. Progress that can't be shown is dropped."""
     if sys.stdout is sys.__stdout__:  # A stream that our caller has redirected is left alone.
         sys.stdout = _guarded(sys.stdout, holds_result=True)
     if sys.stderr is sys.__stderr__:
