@@ -25,11 +25,6 @@ def check_count(count: int, limit: int, what: str) -> None:
         raise PastLimit(f"it has more than the limit of {limit:,} {what}")
 
 
-def check_size(size: int, limit: int, what: str) -> None:
-    if size > limit:
-        raise PastLimit(f"{what} is larger than the limit of {limit // MIB} MiB")
-
-
 def check_machine(machine: Machine) -> None:
     check_count(len(machine.nodes), NODES, "NUMA nodes")
     check_count(len(machine.gpus) + len(machine.hidden_gpus), GPUS, "GPUs")

@@ -11,7 +11,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.capture_write import KIND, SCHEMA
 from nemo_numa._captures.pci_devices import check_unique
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._files.validation import EMPTY, Expected, Flaw, Many, Schema, validate
+from nemo_numa._files.validation import EMPTY, Expected, Many, Schema, validate
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.idsets import ID_LIMIT, parse_id
 from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port, PriorityCores
@@ -54,10 +54,10 @@ class _Header(Schema):
     version: _Whole = Field(alias="schema")
 
     @classmethod
-    def refusal(cls, flaw: Flaw, place: str) -> InputError:
-        if flaw.found is None:
-            return lacks(f'"{flaw.path}" in {place}')
-        cause = f'"{flaw.path}" in {place} holds {flaw.found}, and needs {flaw.expected}'
+    def refusal(cls, place: str, path: str, found: str | None, expected: str) -> InputError:
+        if found is None:
+            return lacks(f'"{path}" in {place}')
+        cause = f'"{path}" in {place} holds {found}, and needs {expected}'
         return InputError("bad-file", cause, "copy or save it again, whole and unedited")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from nemo_numa._captures.pci_devices import check_unique, in_order, is_dpu, is_efa, partition_locations
+from nemo_numa._captures.pci_devices import check_unique, in_order, is_dpu, is_efa
 from nemo_numa._captures.topology import unnamed_port
 from nemo_numa._captures.xml_document import Element, attribute, required, speed
 from nemo_numa._rank.idsets import parse_id
@@ -36,10 +36,10 @@ class _HwlocDevice:
             return "efa"
         return "infiniband" if self.pci_class in _INFINIBAND_CLASSES else None
 
-    def as_gpu(self, location: Location) -> Gpu:
+    def as_gpu(self) -> Gpu:
         """Only a GPU's first partition has the model's name, so blank values are passed over."""
         infos = {name: value for each in self.os_devices for name, value in _infos(each).items() if value}
-        return Gpu(location, infos.get("GPUModel"), tuple(infos.get("NVIDIAUUID", "").split()))
+        return Gpu(self.location, infos.get("GPUModel"), tuple(infos.get("NVIDIAUUID", "").split()))
 
 
 class HwlocDevices:
@@ -73,10 +73,8 @@ class HwlocDevices:
         seen_by_nvidia = any(_numbers(each.os_devices, name) for each in nvidia for name in _NVIDIA_NAMES)
         seen_by_amd = any(_numbers(each.os_devices, _RSMI_NAME) for each in amd)
         if nvidia and (seen_by_nvidia or not seen_by_amd):
-            numberings = [
-                [min(_numbers(each.os_devices, name), default=None) for each in nvidia] for name in _NVIDIA_NAMES
-            ]
-            return in_order([each.as_gpu(each.location) for each in nvidia], numberings)
+            name = "cuda" if all(_numbers(each.os_devices, "cuda") for each in nvidia) else "nvml"
+            return in_order((each.as_gpu(), _numbers(each.os_devices, name)[:1]) for each in nvidia)
         return self._amd_gpus(amd, _RSMI_NAME if seen_by_amd else _OPENCL_NAME)
 
     def _amd_gpus(self, packages: list[_HwlocDevice], name: str) -> tuple[Gpu, ...]:
@@ -89,12 +87,7 @@ class HwlocDevices:
             if stray not in owners and stray - 1 in owners:
                 owners[stray] = owners[stray - 1]
                 owners[stray].append(stray)
-        gpus: list[Gpu] = []
-        numbering: list[int | None] = []
-        for package, own in zip(packages, numbers, strict=True):
-            gpus += map(package.as_gpu, partition_locations(package.location, len(own)))
-            numbering += sorted(own) or [None]
-        return in_order(gpus, [numbering])
+        return in_order((package.as_gpu(), own) for package, own in zip(packages, numbers, strict=True))
 
     def why_no_gpus(self) -> str:
         if not self._devices:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nemo_numa._captures import bounds
-from nemo_numa._captures.pci_devices import check_unique, in_order, is_efa, partition_locations
+from nemo_numa._captures.pci_devices import check_unique, in_order, is_efa
 from nemo_numa._captures.topology import Topology, lacks, refuse_shared_cpus, unnamed_port
 from nemo_numa._captures.xml_document import Element, attribute, required, speed
 from nemo_numa._rank.errors import Notice
@@ -55,17 +55,15 @@ def _node_number(cpu: Element) -> int | None:
 
 def _gpus(devices: list[tuple[Element, Location]]) -> tuple[Gpu, ...]:
     """In the order of `dev`, which is the runtime's number. Each partition of an AMD GPU has a <gpu> of its own."""
-    gpus: list[Gpu] = []
-    numbers: list[int | None] = []
+    packages = []
     for element, location in devices:
         if _is_gpu(element):
             stated = {attribute(gpu, "dev", int) for gpu in element.findall("gpu")}
             own = sorted(number for number in stated if number is not None)
             if _hex_attribute(element, "vendor") == NVIDIA:
                 own = own[:1]
-            gpus += map(Gpu, partition_locations(location, len(own)))
-            numbers += own or [None]
-    return in_order(gpus, [numbers])
+            packages.append((Gpu(location), own))
+    return in_order(packages)
 
 
 def _walk(parent: Element, node: int | None, above: tuple[str, ...]) -> Iterator[tuple[Element, Location]]:

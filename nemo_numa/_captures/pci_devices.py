@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nemo_numa._rank.machine import Gpu, Location
+from nemo_numa._rank.machine import Gpu
 from nemo_numa._rank.pci import AMAZON, address_order
 
 _MELLANOX = 0x15B3
@@ -26,24 +26,33 @@ def check_unique(names: Iterable[str | None], what: str) -> None:
             raise ValueError(f"it lists the {what} {name[:100]} more than once")
 
 
-def partition_locations(package: Location, count: int) -> list[Location]:
-    """Where the partitions of one AMD GPU sit. ROCm shows each partition as a GPU of its own.
+def in_order(packages: Iterable[tuple[Gpu, Sequence[int]]]) -> tuple[Gpu, ...]:
+    """The GPUs in the runtime's order, or by address if any lacks a number.
+
+    Each PCI device comes with the runtime's numbers for it: none, one, or one for each of its partitions.
+    """
+    gpus: list[Gpu] = []
+    numbers: list[int] = []
+    for package, own in packages:
+        gpus += _partitions(package, len(own))
+        numbers += sorted(own)
+    check_unique((gpu.location.address for gpu in gpus), "GPU")
+    places = sorted(range(len(gpus)), key=lambda place: address_order(gpus[place].location.address))
+    if len(numbers) == len(gpus):
+        places.sort(key=lambda place: numbers[place])
+    return tuple(gpus[place] for place in places)
+
+
+def _partitions(package: Gpu, count: int) -> list[Gpu]:
+    """ROCm shows each partition of an AMD GPU as a GPU of its own.
 
     As in AMD's driver, a partition has its number in place of the PCI function: the third partition of 0000:02:00.0
     is 0000:02:00.2.
     """
-    if count <= 1 or not package.address:
+    address = package.location.address
+    if count <= 1 or not address:
         return [package]
     if count > _MOST_PARTITIONS:
-        raise ValueError(f"it gives the GPU {package.address} {count} partitions, and a GPU has at most 8")
-    return [replace(package, address=f"{package.address[:-1]}{number}") for number in range(count)]
-
-
-def in_order(gpus: Sequence[Gpu], numberings: Iterable[Sequence[int | None]]) -> tuple[Gpu, ...]:
-    """The GPUs, sorted by the first of `numberings` that has a number for every GPU, or else by address."""
-    check_unique((gpu.location.address for gpu in gpus), "GPU")
-    by_address = sorted(range(len(gpus)), key=lambda place: address_order(gpus[place].location.address))
-    for numbers in numberings:
-        if None not in numbers:
-            return tuple(gpus[place] for place in sorted(by_address, key=lambda place: numbers[place] or 0))
-    return tuple(gpus[place] for place in by_address)
+        raise ValueError(f"it gives the GPU {address} {count} partitions, and a GPU has at most 8")
+    locations = (replace(package.location, address=f"{address[:-1]}{number}") for number in range(count))
+    return [replace(package, location=location) for location in locations]

@@ -23,6 +23,7 @@ _FORMATS = (
     "give a `nemo-numa capture`, a sysfs or KFD directory or tarball, hwloc XML (`lstopo host.xml`), NCCL topology "
     "XML or the output of `nvidia-smi topo -m`"
 )
+_TOO_LARGE = f"check that it is the right file, or {USE_A_CAPTURE}"
 _SMI_QUERY = re.compile(r"<nvidia_smi_log\b|=NVSMI LOG=")
 _SMI_FAILURE = re.compile(
     r"Failed to run topology matrix|NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found"
@@ -46,7 +47,7 @@ def read_topology(path: str) -> Topology:
     except (ValueError, inputs.DamagedPacking) as error:
         code, cause, remedy = "bad-file", str(error), "copy or save it again, whole and unedited"
     except bounds.PastLimit as error:
-        code, cause, remedy = "file-too-large", str(error), f"check that it is the right file, or {USE_A_CAPTURE}"
+        code, cause, remedy = "file-too-large", str(error), _TOO_LARGE
     except LeavesCopy as error:
         code, cause, remedy = "unsafe-link", str(error), f"copy /sys with its links unchanged, or {USE_A_CAPTURE}"
     raise InputError(code, f"{inputs.display_name(path)}: {cause}", remedy)
@@ -59,11 +60,9 @@ def _read(path: str) -> Topology:
     start = next(blocks, b"")
     content = itertools.chain([start], blocks)
     if is_tar(start):
-        data = inputs.join_blocks(content, bounds.FILE_BYTES)
-        bounds.check_size(len(data), bounds.FILE_BYTES, "the unpacked tarball")
+        data = inputs.join_blocks(content, bounds.FILE_BYTES, "the unpacked tarball", _TOO_LARGE)
         return _read_archive(read_tar(data))
-    data = inputs.join_blocks(content, bounds.TEXT_BYTES)
-    bounds.check_size(len(data), bounds.TEXT_BYTES, "the file, which is not a tarball,")
+    data = inputs.join_blocks(content, bounds.TEXT_BYTES, "the file, which is not a tarball,", _TOO_LARGE)
     if is_ttar(data):
         return _read_archive(read_ttar(data))
     return _read_text(inputs.decode_text(data, "it"))

@@ -51,7 +51,8 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
     machine.isolated = read_isolated_cpus(tree)
     machine.priority = read_priority_cores(tree, machine.online_cpus)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())
-    machine.has_preferred_many = has_preferred_many(tree.optional("/proc/version", _kernel_release) or "")
+    version = tree.optional("/proc/version", str) or ""
+    machine.has_preferred_many = has_preferred_many(version.removeprefix("Linux version "))
     devices = tree.names(DEVICES)
     absent_devices = _dangling(tree, DEVICES)
     if len(absent_devices) < len(devices):
@@ -65,10 +66,6 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
         cause = f"the copy lacks the folders of {some_names(absent)}, which are left out"
         notes += (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
     return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
-
-
-def _kernel_release(version: str) -> str:
-    return version.removeprefix("Linux version ").partition(" ")[0]
 
 
 def _read_gpus(tree: CopiedTree) -> tuple[tuple[Gpu, ...], tuple[Notice, ...]]:

@@ -42,11 +42,9 @@ def read_text(path: str, limit: int) -> str:
     """A whole document as clean text. `limit` counts unpacked bytes."""
     name = display_name(path)
     try:
-        data = join_blocks(read_blocks(path), limit)
+        data = join_blocks(read_blocks(path), limit, name)
     except DamagedPacking as error:
         raise InputError("damaged-gzip", f"{name}: {error}", error.remedy) from None
-    if len(data) > limit:
-        raise InputError("file-too-large", f"{name} is larger than the limit of {limit // MIB} MiB", _WRONG_FILE)
     return decode_text(data, name)
 
 
@@ -62,13 +60,13 @@ def decode_text(data: bytes, name: str) -> str:
     return clean_paste(text)
 
 
-def join_blocks(blocks: Iterable[bytes], limit: int) -> bytes:
-    """The blocks as one. Reading stops as soon as the result is longer than `limit`, which the caller then checks."""
+def join_blocks(blocks: Iterable[bytes], limit: int, name: str, remedy: str = _WRONG_FILE) -> bytes:
+    """The blocks as one. Reading stops with an error as soon as the result is longer than `limit`."""
     joined = io.BytesIO()
     for block in blocks:
         joined.write(block)
         if joined.tell() > limit:
-            break
+            raise InputError("file-too-large", f"{name} is larger than the limit of {limit // MIB} MiB", remedy)
     return joined.getvalue()
 
 

@@ -18,9 +18,7 @@ class Canvas:
         self._texts = Element("g", {"font-family": "DejaVu Sans Mono, Menlo, Consolas, monospace"})
 
     def box(self, x: float, y: float, width: float, height: float, fill: str, stroke: str, tip: str = "") -> None:
-        box = _add(self._boxes, "rect", x=x, y=y, width=width, height=height, rx=5, fill=fill, stroke=stroke)
-        if tip:
-            SubElement(box, "title").text = one_line(tip)
+        _add(self._boxes, "rect", tip=tip, x=x, y=y, width=width, height=height, rx=5, fill=fill, stroke=stroke)
 
     def text(
         self, x: float, y: float, width: float, words: str, *, size: int = 11, fill: str = INK, bold: bool = False
@@ -46,9 +44,7 @@ class Canvas:
 
     def dot(self, x: float, y: float, fill: str, tip: str = "", radius: float = 5) -> None:
         """Dots, lines and curves share one layer."""
-        dot = _add(self._curves, "circle", cx=x, cy=y, r=radius, fill=fill)
-        if tip:
-            SubElement(dot, "title").text = one_line(tip)
+        _add(self._curves, "circle", tip=tip, cx=x, cy=y, r=radius, fill=fill)
 
     def document(self, width: float, height: float) -> str:
         root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img", viewBox=f"0 0 {width:g} {height:g}")
@@ -64,8 +60,10 @@ def characters_in(width: float, size: int) -> int:
     return int(width / (size * _CHARACTER_WIDTH))
 
 
-def _add(parent: Element, tag: str, **attributes: str | float) -> Element:
+def _add(parent: Element, tag: str, *, tip: str = "", **attributes: str | float) -> Element:
     element = SubElement(parent, tag)
     for name, value in attributes.items():
         element.set(name.replace("_", "-"), value if isinstance(value, str) else f"{value:g}")
+    if tip:
+        SubElement(element, "title").text = one_line(tip)
     return element

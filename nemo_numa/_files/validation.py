@@ -1,6 +1,5 @@
 """Checks the shape of JSON and YAML data. pydantic does the checking, and this file words the errors."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -33,15 +32,6 @@ class Misplaced(ValueError):
     """Raised by a validator, with a key that does not belong in its mapping, the problem and the remedy."""
 
 
-@dataclass(frozen=True)
-class Flaw:
-    """The first thing that is wrong with some data."""
-
-    path: str  # Such as spec.containers[0].name.
-    found: str | None  # None where the field is missing.
-    expected: str
-
-
 class Schema(BaseModel):
     """The fields that we read from a mapping. Other keys are passed over, and null counts as absent."""
 
@@ -67,10 +57,11 @@ class Schema(BaseModel):
         return fields
 
     @classmethod
-    def refusal(cls, flaw: Flaw, place: str) -> InputError:
-        if flaw.found is None:
-            return invalid_object(place, f"{flaw.path} is missing", "add that field")
-        return invalid_object(place, f"{flaw.path} is {flaw.found}, but must be {flaw.expected}")
+    def refusal(cls, place: str, path: str, found: str | None, expected: str) -> InputError:
+        """The error for a bad field. `path` is such as spec.containers[0].name. `found` is None if it is missing."""
+        if found is None:
+            return invalid_object(place, f"{path} is missing", "add that field")
+        return invalid_object(place, f"{path} is {found}, but must be {expected}")
 
 
 def _drop_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +84,7 @@ def validate(schema: type[_Schema], value: object, place: str) -> _Schema:
         raise invalid_object(place, f"{_path(*error['loc'], key)} {problem}", remedy)
     found = None if error["type"] == "missing" else _shown(error["input"])
     expected = str(raised or _EXPECTED_BY_ERROR_TYPE.get(error["type"], error["msg"].removeprefix("Input should be ")))
-    raise schema.refusal(Flaw(_path(*error["loc"]), found, expected), place)
+    raise schema.refusal(place, _path(*error["loc"]), found, expected)
 
 
 def _path(*steps: str | int) -> str:
