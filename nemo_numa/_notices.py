@@ -29,14 +29,14 @@ def warnings_as_causes(warnings: Sequence[NumaError]) -> dict[str, list[str]]:
     }
 
 
-def some_names(names: list[str], most: int = 5) -> str:
+def some_names(names: list[str], most: int = 5, separator: str = ", ") -> str:
     """List names for a message, as in "n0, n1, n2, n3, n4 and 59 more"."""
-    shown = ", ".join(names[:most])
+    shown = separator.join(names[:most])
     if len(names) > most:
         return f"{shown} and {len(names) - most} more"
     return shown
 
 
-def some(names: Iterable[str]) -> str:
+def some(names: Iterable[str], separator: str = ", ") -> str:
     """Like `some_names`, but a repeated name is listed once."""
-    return some_names(list(dict.fromkeys(names)), _SHOWN)
+    return some_names(list(dict.fromkeys(names)), _SHOWN, separator)

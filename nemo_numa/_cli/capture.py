@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from nemo_numa._captures.capture_write import capture_text
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, say
-from nemo_numa._commands.plan.saving import save_capture
-from nemo_numa._commands.plan.wording import summary
+from nemo_numa._commands.plan.plan import summary
+from nemo_numa._commands.plan.request import machine_to_capture
+from nemo_numa._files.outputs import save_text
 from nemo_numa._notices import warnings_as_sentences
 
 
@@ -24,7 +26,8 @@ def capture(
       nemo-numa capture host.json
       nemo-numa plan --topology host.json
     """
-    machine, warnings = save_capture(out, os.environ)
+    machine, warnings = machine_to_capture(os.environ)
+    save_text(out, capture_text(machine))
     if as_json and out != "-":
         counts = {"nodes": len(machine.cpu_nodes), "gpus": len(machine.gpus), "ports": len(machine.ports)}
         print_json({"path": out, **counts, **warnings_as_sentences(warnings)})

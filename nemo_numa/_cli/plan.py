@@ -11,10 +11,8 @@ from rich.text import Text
 from nemo_numa._cli.binding_options import with_binding_options
 from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say, styled
 from nemo_numa._commands.plan.picture import draw
-from nemo_numa._commands.plan.plan import Plan
+from nemo_numa._commands.plan.plan import Plan, priority_label, summary
 from nemo_numa._commands.plan.request import Request, answer
-from nemo_numa._commands.plan.saving import check_apart
-from nemo_numa._commands.plan.wording import priority_label, summary
 from nemo_numa._files.outputs import save_text
 from nemo_numa._rank.errors import InputError, counted
 from nemo_numa._rank.idsets import format_list
@@ -53,8 +51,8 @@ def plan(
     """
     if svg == "-" and as_json:
         raise InputError("bad-option", "--svg - and --json both need standard output", "give --svg a file name")
-    if svg is not None:
-        check_apart(svg, topology)
+    if svg and topology and _is_same_file(svg, topology):
+        raise InputError("bad-option", f"{svg} is the topology file, and would be overwritten", "name another file")
     result, source = answer(Request(topology, binding, ranks, visible_devices, allowed_cpus), os.environ)
     if svg is not None:
         save_text(svg, draw(result))
@@ -62,6 +60,10 @@ def plan(
         print_json({"source": source, **result.as_json()})
     elif svg != "-":
         _print_plan(result, source)
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _print_plan(result: Plan, source: str) -> None:

@@ -5,13 +5,13 @@ If a GPU's switch has an InfiniBand port for training and a RoCE port for storag
 
 from collections.abc import Callable
 
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.machine import Port
 from nemo_numa._rank.placement import RankPlacement
 from nemo_numa._rank.plan.nic_matching import tier_of
 from nemo_numa._rank.plan.planner import Planner
 
-_MOST_NAMED = 8
 # Each trait in which ports can differ, and how to describe a port by it. None means that the source doesn't say.
 _TRAITS: dict[str, Callable[[Port], str | None]] = {
     "link layer": lambda port: {"infiniband": "InfiniBand", "roce": "RoCE", "efa": "EFA"}.get(port.kind or ""),
@@ -27,13 +27,13 @@ def tie_warnings(planner: Planner, placements: list[RankPlacement]) -> list[Noti
     if all_named or not nics.costs or not _difference(nics.usable):
         return []
     rows = [nics.costs[planner.peers.place_of(index)] for rank in placements for index in rank.gpu_indices]
-    labels: dict[str, dict[str, dict[str, None]]] = {}  # By trait and word, in order.
+    labels: dict[str, dict[str, list[str]]] = {}  # By trait and word.
     for tier in dict.fromkeys(map(tier_of, rows)):
         ports = [nics.usable[nic] for nic in tier]
         if trait := _difference(ports):
             for port in ports:
                 if word := _TRAITS[trait](port):
-                    labels.setdefault(trait, {}).setdefault(word, {})[port.label] = None
+                    labels.setdefault(trait, {}).setdefault(word, []).append(port.label)
     return [_warning(trait, groups) for trait, groups in labels.items()]
 
 
@@ -45,11 +45,8 @@ def _difference(ports: list[Port]) -> str | None:
     return None
 
 
-def _warning(trait: str, groups: dict[str, dict[str, None]]) -> Notice:
-    named = _first([f"{_first(list(labels), ',')} ({word})" for word, labels in groups.items()], "; ")
+def _warning(trait: str, groups: dict[str, list[str]]) -> Notice:
+    kinds = [f"{some(labels, separator=',')} ({word})" for word, labels in groups.items()]
+    named = some(kinds, separator="; ")
     cause = f"ports that are equally near a GPU differ in {trait}, so only some may reach the job's fabric: {named}"
     return Notice("nic-tie", cause, "name the job's ports with nic_filter (--nic-filter =NAME,NAME)")
-
-
-def _first(entries: list[str], separator: str) -> str:
-    return separator.join(entries if len(entries) <= _MOST_NAMED else [*entries[:_MOST_NAMED], "..."])

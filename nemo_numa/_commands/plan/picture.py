@@ -4,8 +4,7 @@ import colorsys
 import textwrap
 
 from nemo_numa._commands.plan.picture_outline import Cluster, Seat, outline
-from nemo_numa._commands.plan.plan import Plan
-from nemo_numa._commands.plan.wording import priority_label, summary
+from nemo_numa._commands.plan.plan import Plan, priority_label, summary
 from nemo_numa._files.svg_canvas import FAINT, INK, Canvas, characters_in
 from nemo_numa._rank.errors import counted
 from nemo_numa._rank.idsets import format_list

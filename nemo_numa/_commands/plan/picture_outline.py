@@ -45,8 +45,7 @@ def outline(plan: Plan) -> Outline:
 
     for seat in _seats(plan):
         if seat.gpu:
-            key = _by_distance(seat.gpu) or _by_path(seat.gpu.location)
-            cluster(locality.find(seat.gpu.location), key).seats.append(seat)
+            cluster(locality.find(seat.gpu.location), _gpu_key(seat.gpu)).seats.append(seat)
         elif seat.rank:
             cluster(seat.rank.numa, _UNGROUPED).seats.append(seat)
     for port in sorted(machine.ports, key=lambda port: (address_order(port.location.address), port.number)):
@@ -75,10 +74,16 @@ def _seats(plan: Plan) -> list[Seat]:
     return seats
 
 
+def _gpu_key(gpu: Gpu) -> tuple[str, str]:
+    """A source without paths still tells which devices share a switch."""
+    mates = _switch_mates(gpu)
+    return ("PCIe switch", f"of {mates[0]}") if mates else _by_path(gpu.location)
+
+
 def _port_key(machine: Machine, port: Port) -> tuple[str, str]:
     for gpu in machine.gpus:
         if port.name in _switch_mates(gpu):
-            return _by_distance(gpu) or _UNGROUPED
+            return _gpu_key(gpu)
     return _by_path(port.location)
 
 
@@ -93,12 +98,6 @@ def _by_path(location: Location) -> tuple[str, str]:
 
 def _switch_mates(gpu: Gpu) -> list[str]:
     return [name for name, distance in (gpu.nic_distances or {}).items() if distance in ("PIX", "PXB")]
-
-
-def _by_distance(gpu: Gpu) -> tuple[str, str] | None:
-    """A source without paths still tells which devices share a switch."""
-    mates = _switch_mates(gpu)
-    return ("PCIe switch", f"of {mates[0]}") if mates else None
 
 
 def _socket(machine: Machine, node: int | None) -> int | None:

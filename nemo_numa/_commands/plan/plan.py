@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nemo_numa._commands.plan.nic_ties import tie_warnings
-from nemo_numa._commands.plan.wording import priority_label
 from nemo_numa._notices import warnings_as_sentences
-from nemo_numa._rank.errors import InputError, Notice, NumaError
+from nemo_numa._rank.errors import InputError, Notice, NumaError, counted
 from nemo_numa._rank.idsets import format_list
-from nemo_numa._rank.machine import Machine
+from nemo_numa._rank.machine import Machine, PriorityCores
 from nemo_numa._rank.options import MOST_RANKS, Settings
 from nemo_numa._rank.placement import RankPlacement
 from nemo_numa._rank.plan.memory import why_auto_means_host
@@ -33,11 +32,12 @@ class Plan:
     rejected_ports: dict[str, str]  # Label to reason.
 
     def as_json(self) -> dict[str, Any]:
+        priority = self.machine.priority
         return {
             **warnings_as_sentences(self.warnings),
             "ranks": [self._rank_json(rank) for rank in self.ranks],
             "rejected_nics": rejected_json(self.rejected_ports),
-            "priority_cores": priority_json(self.machine),
+            "priority_cores": {"cpus": format_list(priority.cpus), "source": priority.source} if priority else None,
         }
 
     def _rank_json(self, rank: RankPlacement) -> dict[str, Any]:
@@ -100,8 +100,19 @@ def rejected_json(rejected_ports: dict[str, str]) -> list[dict[str, str]]:
     return [{"port": label, "reason": reason} for label, reason in rejected_ports.items()]
 
 
-def priority_json(machine: Machine) -> dict[str, str] | None:
-    return {"cpus": format_list(machine.priority.cpus), "source": machine.priority.source} if machine.priority else None
+def priority_label(priority: PriorityCores) -> str:
+    return f"priority cores (CPUs {format_list(priority.cpus)}, from {priority.source})"
+
+
+def summary(machine: Machine) -> str:
+    parts = []
+    if machine.sockets:
+        parts.append(counted(len(machine.sockets), "socket"))
+    nodes = counted(len(machine.cpu_nodes), "NUMA node")
+    parts.append(nodes if machine.all_nodes else f"{nodes} with devices")
+    parts.append(counted(len(machine.gpus), "GPU"))
+    parts.append(counted(len(machine.ports), "RDMA port"))
+    return ", ".join(parts)
 
 
 def distinct(notices: list[Notice]) -> list[Notice]:

@@ -1,4 +1,4 @@
-"""What `nemo-numa plan` was asked: which machine, with which options and what-ifs."""
+"""What `plan` or `capture` was asked: which machine, with which options and what-ifs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -50,6 +50,18 @@ def answer(request: Request, environ: Mapping[str, str]) -> tuple[Plan, str]:
         raise
     warnings = distinct([*topology.notes, *source_warnings(machine, settings), *plan.warnings])
     return replace(plan, warnings=warnings), topology.format
+
+
+def machine_to_capture(environ: Mapping[str, str]) -> tuple[Machine, list[Notice]]:
+    """This machine, and the warnings about it."""
+    # The other options play no part, so an invalid one must not stop the capture.
+    timeout = {name: value for name, value in options.from_environment(environ).items() if name == "driver_timeout"}
+    settings = options.resolve(timeout, {})
+    machine = read_live(settings, environ, Tree())
+    warnings = list(source_warnings(machine, settings))
+    if machine.no_driver and not warnings:
+        warnings.append(machine.no_driver)
+    return machine, warnings
 
 
 def _read(request: Request, settings: options.Settings, environ: Mapping[str, str]) -> Topology:
