@@ -2,9 +2,8 @@
 
 from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
-from nemo_numa._captures.gpu_memory import with_gpu_memory
+from nemo_numa._captures.device_details import with_device_details
 from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd_copy, read_kfd_gpus
-from nemo_numa._captures.port_fabrics import with_fabrics
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
 from nemo_numa._notices import some_names
@@ -47,7 +46,7 @@ def _read_sysfs(tree: CopiedTree) -> Topology:
         if gpu.location.fault:
             raise InputError("bad-sysfs", gpu.location.fault, USE_A_CAPTURE)
     machine = Machine(nodes, gpus, read_ports(tree, with_product_data=True), limits=read_copied_limits(tree))
-    machine = with_gpu_memory(with_fabrics(machine, tree), tree)
+    machine = with_device_details(machine, tree)
     machine.isolated = read_isolated_cpus(tree)
     machine.priority = read_priority_cores(tree, machine.online_cpus)
     machine.reports_gpu_memory = not nodes.keys().isdisjoint(gpu_memory_nodes(tree).values())

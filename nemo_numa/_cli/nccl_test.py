@@ -17,7 +17,7 @@ from nemo_numa._commands.nccl_test.results import BenchmarkResult
 from nemo_numa._commands.nccl_test.runner import FabricReport, read_logs, run_steps
 from nemo_numa._commands.nccl_test.stacks import Stack, all_stacks, choose_stack
 from nemo_numa._rank.errors import InputError, one_line
-from nemo_numa._submit.preamble import _bash_word
+from nemo_numa._submit.preamble import bash_word
 
 _LONGEST_WORD = 2000
 
@@ -170,4 +170,4 @@ def _command(step: BenchmarkRun, whole: bool) -> list[str]:
 
 def _quoted(word: str) -> str:
     """Control characters go in bash's $'...', which keeps the command on one line and out of the terminal's way."""
-    return shlex.quote(word) if word.isprintable() else _bash_word(word)
+    return shlex.quote(word) if word.isprintable() else bash_word(word)

@@ -70,7 +70,7 @@ def render(flags: list[str], target: Target, *, comments: bool = True) -> str:
         "VERSION": VERSION,
         "ZIP_NAME": archive.zip_name(comments=comments),
         "ZIP_SHA256": archive.zip_sha256(comments=comments),
-        "BASH_TASK": " ".join(map(_bash_word, target.run_arguments())),
+        "BASH_TASK": " ".join(map(bash_word, target.run_arguments())),
         # A Python task must get the launcher's interpreter, however old. Any other task takes the first that will do.
         "PYTHON_TEST": "" if target.python else "import ctypes, sys; sys.exit(sys.version_info < (3, 10))",
         "ON_ERROR": _on_error_in_bash(flags),
@@ -85,11 +85,11 @@ def _on_error_in_bash(flags: list[str]) -> str:
     """An argument outranks the rank's variable, which outranks the submitter's."""
     values = dict(flag.rpartition("=")[::2] for flag in flags)
     if argument := values.get("--on-error"):
-        return _bash_word(argument)
-    return f"${{numa_on_error:-{_bash_word(values.get('--submitted=on_error', 'fail'))}}}"
+        return bash_word(argument)
+    return f"${{numa_on_error:-{bash_word(values.get('--submitted=on_error', 'fail'))}}}"
 
 
-def _bash_word(text: str) -> str:
+def bash_word(text: str) -> str:
     """Quoted for bash, in a form that can't end the Python string around it."""
     if re.fullmatch(r"[\w./=:,%-]+", text, re.ASCII):
         return text

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nemo_numa._captures.gpu_memory import with_gpu_memory
-from nemo_numa._captures.port_fabrics import with_fabrics
+from nemo_numa._captures.device_details import with_device_details
 from nemo_numa._commands.check import trials
 from nemo_numa._commands.check.host_findings import before_the_job
 from nemo_numa._commands.plan.plan import (
@@ -84,7 +83,7 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     result = CheckResult()
     flag_is_off = options.read_flag(os.environ) is False
     try:
-        machine = with_gpu_memory(with_fabrics(discover(settings, os.environ, Tree()), Tree()), Tree())
+        machine = with_device_details(discover(settings, os.environ, Tree()), Tree())
         machine.priority = read_priority_cores(Tree(), machine.online_cpus)
         planner = Planner(machine, settings, Siblings(ranks, share_one_mask=True))
     except NumaError as error:
