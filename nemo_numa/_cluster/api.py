@@ -4,8 +4,6 @@ The `kubernetes` package sets up TLS, proxies and credentials. Requests then go 
 is alike in versions 31 to 37, whereas `ApiClient.call_api` takes other arguments from version 37 on.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -41,14 +39,6 @@ class ApiError(InputError):
 
 class MissingApi(InputError):
     """The cluster lacks the custom resource definition (CRD) of a kind that the command needs."""
-
-    @classmethod
-    def of(cls, kind: ApiKind, context: str) -> MissingApi:
-        remedy = "install Kubeflow Trainer 2, or choose another context"
-        for scheduler in Scheduler:
-            if kind == scheduler.topology_kind:
-                remedy = f"run {scheduler.install_command}"
-        return cls("missing-crd", f"context {context} does not serve the CRD {kind.crd}", remedy)
 
 
 class ClusterApi:
@@ -168,6 +158,17 @@ class ClusterApi:
     def serves(self, kind: ApiKind) -> bool:
         return any(resource["name"] == kind.plural for resource in self.resource_types(kind.api_version))
 
+    def require(self, kind: ApiKind) -> None:
+        if not self.serves(kind):
+            raise self._missing(kind)
+
+    def _missing(self, kind: ApiKind) -> MissingApi:
+        remedy = "install Kubeflow Trainer 2, or choose another context"
+        for scheduler in Scheduler:
+            if kind == scheduler.topology_kind:
+                remedy = f"run {scheduler.install_command}"
+        return MissingApi("missing-crd", f"context {self.context} does not serve the CRD {kind.crd}", remedy)
+
     def list(self, kind: ApiKind, namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Object]:
         """The objects of one kind, read page by page.
 
@@ -183,7 +184,7 @@ class ClusterApi:
                 page = self.request("GET", kind.path(namespace=namespace), None, **query)
             except ApiError as error:
                 if error.status == 404 and kind.group:
-                    raise MissingApi.of(kind, self.context) from None
+                    raise self._missing(kind) from None
                 if error.status != 410 or restarts == _LIST_RESTARTS:
                     raise
                 token = None

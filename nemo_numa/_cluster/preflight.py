@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nemo_numa._cluster import overrides
-from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, ClusterApi, MissingApi
+from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, ClusterApi
 from nemo_numa._cluster.dra.claims import claim_references
 from nemo_numa._cluster.executor import copy_of_kubeflow_executor, gpu_request_problems
 from nemo_numa._cluster.model.objects import Manifest, as_object
@@ -19,7 +19,7 @@ from nemo_numa._cluster.model.trainjob import (
     dropped_claims,
     pod_overrides,
     runtime_reference,
-    runtime_scheduler,
+    runtime_template,
     trainer_pod,
 )
 from nemo_numa._cluster.names import TRAIN_JOB, ApiKind, Object
@@ -196,7 +196,7 @@ def _runtime_problems(cluster: ClusterApi, job: Manifest) -> list[str]:
     for scheduler, profile in PROFILES.items():
         if not name.endswith(profile.runtime_suffix):
             continue
-        if runtime_scheduler(as_object(runtime, name)) != scheduler.value:
+        if runtime_template(as_object(runtime, name)).scheduler_name != scheduler.value:
             source = name.removesuffix(profile.runtime_suffix)
             if namespace:
                 source = f"{namespace}/{source}"
@@ -243,6 +243,5 @@ def preflight(executor: object, *, timeout: float = DEFAULT_TIMEOUT) -> Prefligh
     cluster = ClusterApi(copy.deepcopy(kubernetes_client(corrected).configuration), "of the executor", timeout)
     if not corrected.namespace:
         raise InputError("invalid-option", "the executor has no namespace", "set the executor's namespace")
-    if not cluster.serves(TRAIN_JOB):
-        raise MissingApi.of(TRAIN_JOB, cluster.context)
+    cluster.require(TRAIN_JOB)
     return _examine(cluster, corrected)

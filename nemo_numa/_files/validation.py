@@ -1,6 +1,6 @@
 """Checks the shape of JSON and YAML data. pydantic does the checking, and this file words the errors."""
 
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -13,7 +13,6 @@ _Schema = TypeVar("_Schema", bound="Schema")
 Many = Annotated[tuple[_Item, ...], Field(fail_fast=True)]
 EMPTY: Any = {}  # The default of a mapping, or of a nested schema that then takes its own defaults.
 
-_SECTIONS = ("metadata", "spec", "status", "devices")  # Schemas reach into these by AliasPath, with no nested schema.
 _SHOWN = 40  # Characters of a bad value.
 _EXPECTED_BY_ERROR_TYPE = {
     "bool_type": "true or false",
@@ -36,20 +35,13 @@ class Schema(BaseModel):
     """The fields that we read from a mapping. Other keys are passed over, and null counts as absent."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, validate_default=True)
-    null_is_empty: ClassVar[bool] = False  # Whether null may stand for the whole mapping, as an entry of a list.
 
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: object) -> object:
-        if value is None and cls.null_is_empty:
-            value = EMPTY
         if not isinstance(value, dict):
             return value
-        fields = _drop_nulls(value)
-        for section in _SECTIONS:
-            if isinstance(fields.get(section), dict):
-                fields[section] = _drop_nulls(fields[section])
-        return cls.prepare(fields)
+        return cls.prepare({key: field for key, field in value.items() if field is not None})
 
     @classmethod
     def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -62,10 +54,6 @@ class Schema(BaseModel):
         if found is None:
             return invalid_object(place, f"{path} is missing", "add that field")
         return invalid_object(place, f"{path} is {found}, but must be {expected}")
-
-
-def _drop_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
-    return {key: field for key, field in mapping.items() if field is not None}
 
 
 def invalid_object(place: str, problem: str, remedy: str = "correct that field") -> InputError:

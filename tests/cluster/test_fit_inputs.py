@@ -171,6 +171,7 @@ BAD_PODS = {
     "misspelt trainer": (JOB.replace("  trainer:", "  trainers:"), "spec.trainers is not a field"),
     "misindented in a job": (JOB.replace("    resourcesPer", "  resourcesPer"), "spec.resourcesPerNode is not a field"),
     "misspelt resources": (POD.replace("resources", "ressources"), "spec.containers[0].ressources is not a field"),
+    "negative count": (json.dumps(trainjob(nodes=-1)), "numNodes is '-1', but must be greater than or equal to 0"),
     "no containers": ("kind: Pod\nspec: {}", "spec.containers is missing"),
     "wrong type in a patch": (
         json.dumps(trainjob(runtimePatches=[{"trainingRuntimeSpec": {"template": "x"}}])),

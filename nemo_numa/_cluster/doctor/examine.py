@@ -12,7 +12,7 @@ from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.model.nodes import ClusterNode, read_inventory
 from nemo_numa._cluster.model.objects import as_object
-from nemo_numa._cluster.names import DEFAULT_SCHEDULER, NODE, Object, Scheduler
+from nemo_numa._cluster.names import NODE, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._rank.errors import InputError
 
@@ -35,15 +35,6 @@ def _attempt(run: Callable[[], CheckResult]) -> CheckResult:
         return CheckResult("SKIP", error.cause, error.remedy)
 
 
-def _installed_scheduler(cluster: ClusterApi) -> Scheduler:
-    """The scheduler that has topology objects. A CRD alone says little, because other tools install the CRDs too."""
-    served = [one for one in Scheduler if cluster.serves(one.topology_kind)]
-    for scheduler in served:
-        if any(cluster.list(scheduler.topology_kind)):
-            return scheduler
-    return served[0] if served else DEFAULT_SCHEDULER
-
-
 def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[ClusterNode]:
     """Mark the nodes whose GPUs come from a DRA driver. Their Node objects show no GPUs at all."""
     if all(node.gpus for node in nodes):
@@ -61,16 +52,13 @@ def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[Cluste
 
 
 def examine(cluster: ClusterApi, wanted: Scheduler | None) -> Examination:
-    scheduler = wanted or _installed_scheduler(cluster)
-    node_objects = list(cluster.list(NODE))
-    crd = components.check_crd(cluster, scheduler)
-    topology_objects = list(cluster.list(scheduler.topology_kind)) if crd.status == "PASS" else []
-    inventory = read_inventory([as_object(one, "the cluster") for one in node_objects + topology_objects], scheduler)
-    nodes = _with_dra_gpus(cluster, inventory.nodes)
-    gpu_nodes = [node for node in nodes if node.is_gpu_node]
+    scheduler, topology_objects = LiveCluster(cluster).topologies([wanted] if wanted else list(Scheduler))
+    node_objects = [as_object(found, "the cluster") for found in cluster.list(NODE)]
+    nodes = _with_dra_gpus(cluster, read_inventory(node_objects + topology_objects, scheduler).nodes)
+    gpu_nodes = [node for node in nodes if node.gpus or node.has_dra_gpus]
     findings = {
         "releases": _attempt(lambda: components.check_releases(Helm(cluster, int(cluster.timeout)), scheduler)),
-        "crd": crd,
+        "crd": components.check_crd(cluster, scheduler),
         "exporter": _attempt(lambda: components.check_exporter(cluster, scheduler)),
         "scheduler": _attempt(lambda: components.check_scheduler(cluster, scheduler)),
         "topology-objects": topologies.check_objects(gpu_nodes, scheduler),
@@ -81,4 +69,4 @@ def examine(cluster: ClusterApi, wanted: Scheduler | None) -> Examination:
     }
     if remedy := PROFILES[scheduler].gpu_exporter_remedy:
         findings["gpu-use"] = _attempt(lambda: topologies.check_gpu_use(cluster, nodes, remedy))
-    return Examination(scheduler, findings, nodes, topology_objects)
+    return Examination(scheduler, findings, nodes, [found.value for found in topology_objects])

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, Integer, WithUnknownFields
+from nemo_numa._cluster.dra.kinds import CLAIM, TEMPLATE, DeviceId, WithUnknownFields
 from nemo_numa._cluster.model.constraints import NodeSelector
-from nemo_numa._cluster.model.objects import Flag, Manifest, Named, Part, Text, WithSpec, at, find_object
+from nemo_numa._cluster.model.objects import Flag, Integer, Manifest, Named, Part, Text, WithSpec, at, find_object
 from nemo_numa._cluster.names import ApiKind
 from nemo_numa._files.validation import EMPTY, Many, Misplaced, invalid_object
 from nemo_numa._notices import some_names

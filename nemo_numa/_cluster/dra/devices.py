@@ -10,17 +10,9 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from nemo_numa._cluster.dra.claims import Selector, allocation_of
-from nemo_numa._cluster.dra.kinds import (
-    CLAIM,
-    DEVICE_CLASS,
-    SLICE,
-    TAINT_RULES,
-    DeviceId,
-    Integer,
-    WithUnknownFields,
-)
+from nemo_numa._cluster.dra.kinds import CLAIM, DEVICE_CLASS, SLICE, TAINT_RULES, DeviceId, WithUnknownFields
 from nemo_numa._cluster.model.constraints import NodeSelector
-from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, at
+from nemo_numa._cluster.model.objects import Flag, Integer, Manifest, Part, Quantity, Text, at
 from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 Scalar = bool | int | str
@@ -77,23 +69,15 @@ class _DeviceFields(WithUnknownFields):
         return fields
 
 
-class _SlicePool(Part):
-    name: Text
-    generation: Integer = 0
-    resource_slice_count: Integer = 1
-
-
-class _SliceSpec(Part):
-    driver: Text
-    pool: _SlicePool
-    node_name: Text = ""
-    node_selector: NodeSelector | None = None
-    all_nodes: Flag = False
-    devices: Many[_DeviceFields] = ()
-
-
 class _Slice(Part):
-    spec: _SliceSpec
+    driver: Text = at("spec", "driver")
+    pool: Text = at("spec", "pool", "name")
+    generation: Integer = at("spec", "pool", "generation", default=0)
+    slices_in_pool: Integer = at("spec", "pool", "resourceSliceCount", default=1)
+    node_name: Text = at("spec", "nodeName", default="")
+    node_selector: NodeSelector | None = at("spec", "nodeSelector", default=None)
+    all_nodes: Flag = at("spec", "allNodes", default=False)
+    devices: Many[_DeviceFields] = at("spec", "devices", default=())
 
 
 class DeviceClass(Part):
@@ -190,11 +174,11 @@ class DeviceCatalog:
         return usable
 
 
-def _device(found: _DeviceFields, spec: _SliceSpec, rules: list[_RuleSelector], doubt: str) -> DraDevice:
+def _device(found: _DeviceFields, spec: _Slice, rules: list[_RuleSelector], doubt: str) -> DraDevice:
     def qualified(name: str) -> str:
         return name if "/" in name else f"{spec.driver}/{name}"
 
-    identity = (spec.driver, spec.pool.name, found.name)
+    identity = (spec.driver, spec.pool, found.name)
     attributes = {qualified(name): typed for name, value in found.attributes.items() if (typed := value.typed)}
     capacity = {qualified(name): amount.value for name, amount in found.capacity.items()}
     if unmodelled := found.unmodelled + [key for value in found.attributes.values() for key in value.unmodelled]:
@@ -206,25 +190,25 @@ def _device(found: _DeviceFields, spec: _SliceSpec, rules: list[_RuleSelector], 
     return DraDevice(identity, attributes, capacity, doubt)
 
 
-def _pools(slices: list[Manifest]) -> Iterator[list[_SliceSpec]]:
+def _pools(slices: list[Manifest]) -> Iterator[list[_Slice]]:
     """The slices of each pool. A driver replaces its slices one by one, so only the newest generation counts."""
     pools = defaultdict(list)
     unique = {found.name or id(found): found for found in slices}  # Two files may hold the same slice.
     for found in unique.values():
-        spec = found.read(_Slice).spec
-        pools[spec.driver, spec.pool.name].append(spec)
+        spec = found.read(_Slice)
+        pools[spec.driver, spec.pool].append(spec)
     for _, specs in sorted(pools.items()):
-        newest = max(spec.pool.generation for spec in specs)
-        yield [spec for spec in specs if spec.pool.generation == newest]
+        newest = max(spec.generation for spec in specs)
+        yield [spec for spec in specs if spec.generation == newest]
 
 
-def _pool_faults(specs: list[_SliceSpec]) -> DeviceSet:
+def _pool_faults(specs: list[_Slice]) -> DeviceSet:
     """A set with no devices yet, which says what is wrong with the pool of these slices."""
-    pool = specs[0].pool
-    name = f"the pool {specs[0].driver}/{pool.name}"
+    first = specs[0]
+    name = f"the pool {first.driver}/{first.pool}"
     faults = DeviceSet()
-    if len(specs) != pool.resource_slice_count:
-        faults.incomplete = f"{name} has {len(specs)} of its {pool.resource_slice_count} slices"
+    if len(specs) != first.slices_in_pool:
+        faults.incomplete = f"{name} has {len(specs)} of its {first.slices_in_pool} slices"
     for device, count in Counter(device.name for spec in specs for device in spec.devices).items():
         if count > 1:
             faults.invalid = f"{name} lists {device} twice"

@@ -10,9 +10,13 @@ from nemo_numa._cluster.dra.devices import DeviceCatalog, read_catalog
 from nemo_numa._cluster.model.documents import read_objects
 from nemo_numa._cluster.model.nodes import Inventory, read_inventory
 from nemo_numa._cluster.model.objects import Manifest, as_object, find_object
-from nemo_numa._cluster.names import CLUSTER_RUNTIME, NODE, ApiKind, Scheduler
+from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, NODE, POD, TRAIN_JOB, ApiKind, Scheduler
 from nemo_numa._files.inputs import display_name
+from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
+
+_TOPOLOGY_KINDS = [scheduler.topology_kind for scheduler in Scheduler]
+_KNOWN_KINDS = (NODE, POD, TRAIN_JOB, CLUSTER_RUNTIME, NAMESPACED_RUNTIME, *_TOPOLOGY_KINDS, *dra.KINDS)
 
 
 class NoSlicesError(InputError):
@@ -32,7 +36,11 @@ class SavedObjects:
     def inventory(self, schedulers: list[Scheduler]) -> Inventory:
         kinds = {found.kind for found in self._objects}
         scheduler = next((one for one in schedulers if one.topology_kind.name in kinds), schedulers[0])
-        return read_inventory([found for found in self._objects if found.kind not in dra.KIND_NAMES], scheduler)
+        inventory = read_inventory(self._objects, scheduler)
+        if others := kinds - {kind.name for kind in _KNOWN_KINDS}:
+            shown = sorted(repr(kind[:40]) for kind in others)
+            inventory.warnings.append(f"left out: objects of the kind {some_names(shown)}")
+        return inventory
 
     def require(self, inventory: Inventory) -> None:
         if not inventory.nodes:
@@ -74,21 +82,27 @@ class LiveCluster:
                 raise
             return None
 
-    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
-        """The nodes, as the first of these schedulers that has topology objects sees them."""
-        nodes = self._list(NODE)
-        if not nodes:
-            raise InputError("no-nodes", f"context {self._cluster.context} has no nodes", "choose another --context")
+    def topologies(self, schedulers: list[Scheduler]) -> tuple[Scheduler, list[Manifest]]:
+        """The first of these schedulers that has topology objects, and those objects.
+
+        A CRD alone says little, because other tools install the CRDs too.
+        """
         served = [one for one in schedulers if self._cluster.serves(one.topology_kind)]
         for scheduler in served:
             if topologies := self._list(scheduler.topology_kind):
-                return read_inventory(nodes + topologies, scheduler)
-        return read_inventory(nodes, (served or schedulers)[0])
+                return scheduler, topologies
+        return (served or schedulers)[0], []
+
+    def inventory(self, schedulers: list[Scheduler]) -> Inventory:
+        nodes = self._list(NODE)
+        if not nodes:
+            raise InputError("no-nodes", f"context {self._cluster.context} has no nodes", "choose another --context")
+        scheduler, topologies = self.topologies(schedulers)
+        return read_inventory(nodes + topologies, scheduler)
 
     def require(self, inventory: Inventory) -> None:
         """Refuse an inventory that is of no use without devices from DRA."""
-        if not self._cluster.serves(inventory.scheduler.topology_kind):
-            raise MissingApi.of(inventory.scheduler.topology_kind, self._cluster.context)
+        self._cluster.require(inventory.scheduler.topology_kind)
 
     def classes(self) -> DeviceCatalog:
         """Only DRA's device classes, which are few. The result is empty where none can be seen."""

@@ -36,22 +36,6 @@ def _flag_quantity(flag: str, text: str, example: str) -> int:
         raise InputError("invalid-option", f"{flag} {text!r} is not a quantity", f"write it as {example}") from None
 
 
-def _workload_from_flags(
-    gpus: int | None, cpu: str | None, memory: str | None, resource: str = DEFAULT_VENDOR.resource
-) -> Workload:
-    amounts = {}
-    if gpus:
-        amounts[resource] = gpus * ONE
-    if cpu is not None:
-        amounts["cpu"] = _flag_quantity("--cpu", cpu, "32 or 500m")
-    if memory is not None:
-        amounts["memory"] = _flag_quantity("--memory", memory, "256Gi")
-    workload = single_container(amounts)
-    if (cpu or memory) and not workload.guaranteed:
-        return replace(workload, warnings=("without both --cpu and --memory the pod is Burstable: neither is aligned",))
-    return workload
-
-
 def _is_workload(found: Manifest) -> bool:
     """Whether the object is a pod, or makes pods."""
     if not found.kind:  # A bare pod template.
@@ -101,9 +85,9 @@ class Question:
     def source(self) -> ObjectSource:
         return open_source(self.where)
 
-    def schedulers(self, workload: Workload) -> list[Scheduler]:
+    def schedulers(self, named_by_pod: str | None) -> list[Scheduler]:
         """The scheduler that the flag or the pod names. If neither names one of ours, all are candidates."""
-        named = [one for one in Scheduler if one.value == (self.scheduler or workload.scheduler_name)]
+        named = [one for one in Scheduler if one.value == (self.scheduler or named_by_pod)]
         return named or list(Scheduler)
 
 
@@ -114,12 +98,20 @@ def _gpus_on_offer(inventory: Inventory, classes: DeviceCatalog) -> list[str]:
 
 
 def _fit_flags(question: Question) -> FitReport:
-    flags = (question.gpus, question.cpu, question.memory)
-    schedulers = question.schedulers(_workload_from_flags(*flags))  # Bad flags fail before any connection is made.
+    amounts = {}  # Bad flags fail before any connection is made.
+    if question.cpu is not None:
+        amounts["cpu"] = _flag_quantity("--cpu", question.cpu, "32 or 500m")
+    if question.memory is not None:
+        amounts["memory"] = _flag_quantity("--memory", question.memory, "256Gi")
     classes = question.source.classes()
-    inventory = question.source.inventory(schedulers)
+    inventory = question.source.inventory(question.schedulers(None))
     resource = next(iter(_gpus_on_offer(inventory, classes)), DEFAULT_VENDOR.resource)
-    return _fit_pod(question, _workload_from_flags(*flags, resource), [], inventory, classes)
+    gpus = {resource: question.gpus * ONE} if question.gpus else {}
+    workload = single_container(gpus | amounts)
+    if amounts and not workload.guaranteed:
+        caveat = "without both --cpu and --memory the pod is Burstable: neither is aligned"
+        workload = replace(workload, warnings=(caveat,))
+    return _fit_pod(question, workload, [], inventory, classes)
 
 
 def _fit_file(question: Question, path: str) -> FitReport:
@@ -128,15 +120,15 @@ def _fit_file(question: Question, path: str) -> FitReport:
     in_the_file = read_catalog(objects)  # The pod's file may bring its own classes and allocated claims.
     about_a_pod = question.claim is None and any(map(_is_workload, objects))
     if not about_a_pod and (claim := chosen_claim(objects, question.claim, display_name(path))):
-        no_pod = Workload(())
         catalog = source.catalog().with_classes_and_claims_of(in_the_file)
-        inventory = source.inventory(question.schedulers(no_pod))
-        return fit_with_claims(no_pod, [claim], inventory, catalog, question.strategy)
+        inventory = source.inventory(question.schedulers(None))
+        return fit_with_claims(Workload(()), [claim], inventory, catalog, question.strategy)
 
     workload, pod = read_workload(objects, display_name(path), source.find)
     claims = claims_of_pod(pod, objects, source.find)
     classes = source.classes().with_classes_and_claims_of(in_the_file)
-    return _fit_pod(question, workload, claims, source.inventory(question.schedulers(workload)), classes)
+    inventory = source.inventory(question.schedulers(workload.scheduler_name))
+    return _fit_pod(question, workload, claims, inventory, classes)
 
 
 def _fit_pod(

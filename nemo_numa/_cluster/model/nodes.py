@@ -1,7 +1,7 @@
 """Reading a cluster's Node objects, and joining each node with its topology object."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from pydantic import AliasChoices, Field
 
@@ -10,22 +10,10 @@ from nemo_numa._cluster.model.constraints import Taint
 from nemo_numa._cluster.model.objects import Flag, Manifest, Part, Quantity, Text, as_object, at
 from nemo_numa._cluster.model.quantity import ONE, Amounts
 from nemo_numa._cluster.model.topology import ZoneTopology, read_node_resource_topology, read_numatopology
-from nemo_numa._cluster.names import (
-    CLUSTER_RUNTIME,
-    NAMESPACED_RUNTIME,
-    NODE,
-    NRT,
-    NUMATOPOLOGY,
-    POD,
-    TRAIN_JOB,
-    ApiKind,
-    Object,
-    Scheduler,
-)
+from nemo_numa._cluster.names import NODE, NRT, ApiKind, Object, Scheduler
 from nemo_numa._files.validation import EMPTY, Many, invalid_object
 from nemo_numa._notices import some_names
 
-_KNOWN_KINDS = {kind.name for kind in (NODE, NRT, NUMATOPOLOGY, POD, TRAIN_JOB, CLUSTER_RUNTIME, NAMESPACED_RUNTIME)}
 # These taints only repeat the Ready condition and the cordon, which are read directly.
 _MIRROR_TAINTS = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")}
 
@@ -46,10 +34,6 @@ class ClusterNode:
     def gpus(self) -> int:
         """How many GPUs the node's device plugin offers."""
         return self.allocatable.get(gpu_resource(self.allocatable), 0) // ONE
-
-    @property
-    def is_gpu_node(self) -> bool:
-        return bool(self.gpus) or self.has_dra_gpus
 
     def free(self, resource: str) -> int:
         """The node's allocatable amount, less what the zones show to be in use."""
@@ -73,7 +57,7 @@ class Inventory:
 
     scheduler: Scheduler
     nodes: list[ClusterNode]  # Sorted by name.
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 class _NodeCondition(Part):
@@ -149,9 +133,7 @@ def _by_name(objects: list[Manifest], kind: ApiKind) -> dict[str, Manifest]:
     return dict(sorted(by_name.items()))
 
 
-def _warnings(
-    objects: list[Manifest], kind: ApiKind, node_names: set[str], topologies: dict[str, ZoneTopology]
-) -> list[str]:
+def _warnings(kind: ApiKind, node_names: set[str], topologies: dict[str, ZoneTopology]) -> list[str]:
     warnings = []
     if not node_names:
         warnings.append("there are no Node objects, so each node has just what its zones list")
@@ -159,10 +141,6 @@ def _warnings(
         warnings.append(f"there are no {kind.name} objects; `kubectl get nodes,{kind.plural}` lists both kinds")
     elif orphans := sorted(topologies.keys() - node_names):
         warnings.append(f"left out, because they have a {kind.name} but no Node object: {some_names(orphans)}")
-
-    other_kinds = {repr(found.kind[:40]) for found in objects if found.kind not in _KNOWN_KINDS}
-    if other_kinds:
-        warnings.append(f"left out: objects of the kind {some_names(sorted(other_kinds))}")
 
     nodes_by_oddity: dict[str, list[str]] = {}
     for name, topology in topologies.items():
@@ -185,7 +163,7 @@ def read_inventory(objects: list[Manifest], scheduler: Scheduler) -> Inventory:
         nodes = [ClusterNode(name, topology.allocatable, topology) for name, topology in topologies.items()]
     nodes = list(map(_without_gpu_memory, nodes))
     topologies |= {node.name: node.topology for node in nodes if node.topology}
-    return Inventory(scheduler, nodes, _warnings(objects, kind, set(node_objects), topologies))
+    return Inventory(scheduler, nodes, _warnings(kind, set(node_objects), topologies))
 
 
 def read_nodes(listed: Iterable[Object]) -> list[ClusterNode]:

@@ -4,6 +4,7 @@ A `Manifest` holds the raw object. Each reader declares the few fields that it n
 `Manifest.read` checks only those fields.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -30,11 +31,10 @@ def _flag(value: object) -> bool:
     return as_text(value).lower() in ("true", "yes", "on")
 
 
-def _number(value: object) -> int:
-    text = as_text(value) or "0"
-    if not (text.isascii() and text.isdigit() and len(text) < 10):
+def _integer(value: object) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,19}", as_text(value)):
         raise Expected("a whole number")
-    return int(text)
+    return int(as_text(value))
 
 
 def _quantity(value: object) -> int:
@@ -46,7 +46,8 @@ def _quantity(value: object) -> int:
 
 Text = Annotated[str, PlainValidator(as_text)]
 Flag = Annotated[bool, PlainValidator(_flag)]
-Number = Annotated[int, PlainValidator(_number)]
+Integer = Annotated[int, PlainValidator(_integer)]
+Number = Annotated[Integer, Field(ge=0)]
 Quantity = Annotated[int, PlainValidator(_quantity)]  # In thousandths, so that 500m is 500 and 4 is 4000.
 
 
@@ -59,14 +60,13 @@ class Part(Schema):
     """A mapping in a Kubernetes object. `node_selector` reads the key `nodeSelector`."""
 
     model_config = ConfigDict(alias_generator=to_camel)
-    null_is_empty = True
 
     @model_validator(mode="before")
     @classmethod
     def _check_paths(cls, value: object) -> object:
         for path in _paths(cls):
             value = _checked_along(path, value)
-        return value
+        return EMPTY if value is None else value  # Null may stand for a whole mapping, as an entry of a list.
 
 
 @cache

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nemo_numa._cluster.model.constraints import Constraints
-from nemo_numa._cluster.model.objects import Part, Quantity, Text, at
+from nemo_numa._cluster.model.objects import Named, Part, Quantity, Text, at
 from nemo_numa._files.validation import EMPTY, Many, Misplaced
 
 _REQUEST_KEYS = ("limits", "requests")
@@ -39,17 +39,17 @@ def _holds_requests(value: object) -> bool:
 class Resources(Part):
     requests: dict[str, Quantity] = EMPTY
     limits: dict[str, Quantity] = EMPTY
+    claims: Many[Named] = ()
 
     @classmethod
     def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
         for key in fields:
-            if key not in (*_REQUEST_KEYS, "claims"):
+            if key not in cls.model_fields:
                 raise Misplaced(key, "is not a field of resources", "put it under requests or limits")
         return fields
 
 
-class ContainerSpec(Part):
-    name: Text = ""
+class ContainerSpec(Named):
     resources: Resources = EMPTY
     restart_policy: Text = ""
 

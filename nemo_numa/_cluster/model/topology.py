@@ -121,11 +121,13 @@ class _ZoneObject(Named):
     type: Text = ""
     resources: Many[_ZoneResource] = ()
 
-    @classmethod
-    def prepare(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if _zone_id(fields.get("name"), fields.get("type")) is None:
-            fields.pop("resources", None)
-        return fields
+    @property
+    def id(self) -> int | None:
+        """The zone's number, or None for a zone that the scheduler ignores."""
+        match = _ZONE_NAME.fullmatch(self.name)
+        if match and self.type == "Node" and int(match[1]) < MAX_ZONES:
+            return int(match[1])
+        return None
 
 
 class _TopologyAttribute(Named):
@@ -136,14 +138,6 @@ class _NodeResourceTopology(Part):
     topology_policies: Many[Text] = ()
     attributes: Many[_TopologyAttribute] = ()
     zones: Many[_ZoneObject] = ()
-
-
-def _zone_id(name: object, zone_type: object) -> int | None:
-    """The zone's number, or None for a zone that the scheduler ignores."""
-    match = _ZONE_NAME.fullmatch(as_text(name))
-    if match and zone_type == "Node" and int(match[1]) < MAX_ZONES:
-        return int(match[1])
-    return None
 
 
 def _zone(zone_id: int, published: _ZoneObject) -> Zone:
@@ -178,7 +172,7 @@ def read_node_resource_topology(found: Manifest) -> ZoneTopology:
     published = found.read(_NodeResourceTopology)
     zones = {}
     for index, zone in enumerate(published.zones):
-        zone_id = _zone_id(zone.name, zone.type)
+        zone_id = zone.id
         if zone_id in zones:
             raise invalid_object(found.place, f"zones[{index}].name repeats the zone {zone.name}")
         if zone_id is not None:

@@ -32,14 +32,6 @@ class _OverrideEntry(Part):
     patched_jobs: Many[_ReplicatedJob] = at("trainingRuntimeSpec", "template", "spec", "replicatedJobs", default=())
 
 
-class _ContainerClaims(Named):
-    claims: Many[Named] = at("resources", "claims", default=())
-
-
-class _PodClaims(Part):
-    containers: Many[_ContainerClaims] = at("spec", "containers", default=())
-
-
 class _Wiring(Part):
     """A TrainJob's runtime, overrides and claims. `preflight` reads only these, and the API server checks the rest."""
 
@@ -79,6 +71,11 @@ def trainer_pod(runtime: Manifest) -> Manifest:
     return Manifest(_ranks_pod(runtime.read(_Runtime).jobs), f"the trainer's pod of {runtime.place}")
 
 
+def runtime_template(runtime: Manifest | None) -> PodTemplate:
+    """What `trainer_pod` says about where the pod fits. It is empty if the runtime was not found."""
+    return trainer_pod(runtime).read(PodTemplate) if runtime else PodTemplate()
+
+
 def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
     """The names of the claims that the ranks' container would lose.
 
@@ -88,15 +85,10 @@ def dropped_claims(job: Manifest, runtime: Manifest | None) -> list[str]:
     if wiring.resources is None:
         return []
     claims = list(wiring.claims)
-    for container in trainer_pod(runtime).read(_PodClaims).containers if runtime else ():
+    for container in runtime_template(runtime).containers or ():
         if container.name == TRAINER_JOB:
-            claims += container.claims
+            claims += container.resources.claims
     return sorted({claim.name for claim in claims})
-
-
-def runtime_scheduler(runtime: Manifest) -> str:
-    """The schedulerName of the ranks' pod."""
-    return trainer_pod(runtime).read(PodTemplate).scheduler_name
 
 
 def pod_overrides(job: Manifest, form: str) -> list[Manifest]:
@@ -135,8 +127,7 @@ def _with_override(pod: PodTemplate, override: Constraints) -> PodTemplate:
 def read_trainjob(job: Manifest, runtime: Manifest | None) -> Workload:
     """One of the job's pods. `runtime` is None if the runtime was not found."""
     trainer = job.read(_TrainJob)
-    pod = trainer_pod(runtime).read(PodTemplate) if runtime else PodTemplate()
-    pod = _with_resources(pod, trainer.resources)
+    pod = _with_resources(runtime_template(runtime), trainer.resources)
     for form in _OVERRIDE_FORMS:
         for override in pod_overrides(job, form):
             pod = _with_override(pod, override.read(Constraints))

@@ -1,17 +1,7 @@
 """Cloning a training runtime so that its pods go to our scheduler. A TrainJob has no field that names a scheduler."""
 
-import copy
-
-from nemo_numa._cluster.api import ClusterApi, MissingApi
-from nemo_numa._cluster.names import (
-    CLUSTER_RUNTIME,
-    NAMESPACED_RUNTIME,
-    TRAINER_JOB,
-    ApiKind,
-    Object,
-    Policy,
-    Scheduler,
-)
+from nemo_numa._cluster.api import ClusterApi
+from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, Object, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._notices import some_names
 from nemo_numa._rank.errors import InputError
@@ -24,12 +14,10 @@ def clone_name(name: str, scheduler: Scheduler) -> str:
     return name + PROFILES[scheduler].runtime_suffix
 
 
-def _clone(kind: ApiKind, source: Object, scheduler: Scheduler, policy: Policy) -> Object:
-    spec = copy.deepcopy(source.get("spec", {}))
-    metadata = source["metadata"]
-    jobs = spec.get("template", {}).get("spec", {}).get("replicatedJobs", [])
+def _send_pods_to(scheduler: Scheduler, policy: Policy, runtime: Object) -> None:
+    jobs = runtime.get("spec", {}).get("template", {}).get("spec", {}).get("replicatedJobs", [])
     if not any(job.get("name") == TRAINER_JOB for job in jobs):
-        cause = f"the runtime {metadata['name']} has no replicated job named {TRAINER_JOB}"
+        cause = f"the runtime {runtime['metadata']['name']} has no replicated job named {TRAINER_JOB}"
         raise InputError("unusable-runtime", cause, "name a runtime that KubeflowExecutor can use")
     annotations = PROFILES[scheduler].pod_annotations(policy)
     for job in jobs:
@@ -37,22 +25,20 @@ def _clone(kind: ApiKind, source: Object, scheduler: Scheduler, policy: Policy) 
         pod.setdefault("spec", {})["schedulerName"] = scheduler.value
         if annotations and job["name"] == TRAINER_JOB:
             pod.setdefault("metadata", {}).setdefault("annotations", {}).update(annotations)
-    labels = {}
-    for key, value in metadata.get("labels", {}).items():
-        if key.startswith("trainer.kubeflow.org/"):  # Other labels would make Helm or Argo CD claim the clone.
-            labels[key] = value
-    name = clone_name(metadata["name"], scheduler)
-    return kind.new(name, metadata.get("namespace", ""), labels={**labels, **scheduler.labels}, spec=spec)
 
 
 def clone_runtime(cluster: ClusterApi, reference: str, scheduler: Scheduler, policy: Policy) -> Object:
     """`reference` is NAME for a ClusterTrainingRuntime, or NAMESPACE/NAME for a TrainingRuntime."""
     namespace, _, name = reference.rpartition("/")
     kind = NAMESPACED_RUNTIME if namespace else CLUSTER_RUNTIME
-    if not cluster.serves(kind):
-        raise MissingApi.of(kind, cluster.context)
     runtimes = {found["metadata"]["name"]: found for found in cluster.list(kind, namespace)}
     if name not in runtimes:
         remedy = f"choose one of {some_names(sorted(runtimes), 10)}" if runtimes else "install Trainer's runtimes first"
         raise InputError("no-runtime", f"there is no {kind.name} {reference}", remedy)
-    return _clone(kind, runtimes[name], scheduler, policy)
+    runtime = runtimes[name]
+    _send_pods_to(scheduler, policy, runtime)
+    labels = {}
+    for key, value in runtime["metadata"].get("labels", {}).items():
+        if key.startswith("trainer.kubeflow.org/"):  # Other labels would make Helm or Argo CD claim the clone.
+            labels[key] = value
+    return kind.new(clone_name(name, scheduler), namespace, labels=labels | scheduler.labels, spec=runtime["spec"])
