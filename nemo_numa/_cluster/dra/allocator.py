@@ -127,8 +127,8 @@ class _Problem:
         """
         for needs in requests:
             if all(len(need.candidates) < need.count for need in needs):
-                shortages = (f"{need.name} needs {need.count}, and {_count_of(need, state)}" for need in needs)
-                return "; ".join(shortages)
+                shortages = (f"{need.name} needs {need.count}, and has {len(need.candidates)}" for need in needs)
+                return f"too few devices {state}: {'; '.join(shortages)}"
         for end in range(1, len(requests) + 1):
             if solve(requests[:end], ()) is None:
                 need = requests[end - 1][0]
@@ -162,13 +162,6 @@ class _Problem:
 
 def _covered_by(constraint: int, requests: Requests) -> list[Need]:
     return [need for needs in requests for need in needs if constraint in need.constraints]
-
-
-def _count_of(need: Need, state: str) -> str:
-    """Such as "3 match and are free", or "1 matches and is free"."""
-    if len(need.candidates) == 1:
-        return "1 " + state.replace("match", "matches").replace(" are ", " is ")
-    return f"{len(need.candidates)} {state}"
 
 
 def _describe_choice(devices: dict[str, list[DeviceId]]) -> str:

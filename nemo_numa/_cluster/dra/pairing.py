@@ -105,37 +105,25 @@ def _addressed(devices: list[DraDevice]) -> tuple[str, dict[str | None, DraDevic
     return attribute, found
 
 
-def _check_addresses(machine: Machine, kind: str, slices_have_them: bool) -> None:
-    """Devices are found in the topology by their PCI addresses, so both sides must have addresses."""
-    devices = (*machine.gpus, *machine.hidden_gpus) if kind == "GPUs" else machine.ports
-    if devices and not any(device.location.address for device in devices):
-        cause = f"the topology file gives no PCI addresses for its {kind}; the table of `nvidia-smi topo -m` has none"
-        raise InputError("needs-topology", cause, "run `nemo-numa capture host.json` on the node, and use host.json")
-    if not slices_have_them:
-        cause = f"the slices give no PCI addresses for some {kind}, so those can't be found in the topology"
-        raise InputError("other-machine", cause, f"use a DRA driver that publishes {' or '.join(_ADDRESSES)}")
-
-
 def by_address(gpus: list[DraDevice], nics: list[DraDevice], count: int, machine: Machine, first: int) -> Pairing:
     """Take `count` GPUs from number `first` on, with the NICs that `nemo-numa plan` would give them.
 
     The GPUs are numbered by NUMA node and then by address. With 4 and 4 GPUs, `first=4` starts at NUMA node 1.
     """
+    all_gpus = (*machine.gpus, *machine.hidden_gpus)
+    if all_gpus and not any(gpu.location.address for gpu in all_gpus):
+        cause = "the topology file gives no PCI addresses for its GPUs; the table of `nvidia-smi topo -m` has none"
+        raise InputError("needs-topology", cause, "run `nemo-numa capture host.json` on the node, and use host.json")
     gpu_attribute, gpu_at = _addressed(gpus)
     nic_attribute, nic_at = _addressed(nics)
-    _check_addresses(machine, "GPUs", len(gpu_at) == len(gpus))
-    _check_addresses(machine, "NICs", len(nic_at) == len(nics))
-    peers = [gpu for gpu in (*machine.gpus, *machine.hidden_gpus) if gpu.location.address in gpu_at]
+    peers = [gpu for gpu in all_gpus if gpu.location.address in gpu_at]
     by_port = {port.location.address: port for port in machine.ports if port.location.address in nic_at}
     ports = [by_port[address] for address in sorted(by_port, key=address_order)]
     if len(peers) < len(gpus) or len(ports) < len(nics):
         known = f"{len(peers)} of the slices' {counted(len(gpus), 'GPU')}"
         known += f" and {len(ports)} of their {counted(len(nics), 'NIC')}"
-        raise InputError(
-            "other-machine",
-            f"the topology has the PCI addresses of {known}",
-            "give --topology a capture of the node itself",
-        )
+        remedy = f"give --topology a capture of the node itself, and use drivers that publish {' or '.join(_ADDRESSES)}"
+        raise InputError("other-machine", f"the topology has the PCI addresses of {known}", remedy)
     if first + count > len(peers):
         raise InputError("too-few-devices", f"the last GPU is number {len(peers) - 1}", "lower --first-gpu")
 
