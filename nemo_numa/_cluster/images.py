@@ -79,7 +79,7 @@ EXPORTER = Upstream("resource-exporter", "--exporter", 12, "pkg/numatopo/framewo
 class Build:
     """One image to build: its name, the folder with its source, and the text of its Dockerfile."""
 
-    image: Image
+    image: str
     context: Path
     recipe: str
 
@@ -92,12 +92,12 @@ def find_builder() -> Builder:
 
 
 def parse_registry(text: str) -> str:
-    prefix = text.rstrip("/")
+    """The start of the images' full names, such as docker.io/me for "me"."""
     try:
-        Image.parse(f"{prefix}/name:tag", "--registry")
+        example = Image.parse(f"{text.rstrip('/')}/name:tag", "--registry")
     except InputError:
         raise InputError("invalid-option", f"--registry {text!r} is not valid", "write it as HOST/FOLDER") from None
-    return prefix
+    return str(example).removesuffix("/name:tag")
 
 
 def check_out(upstream: Upstream, repository: str | None, ref: str | None, folder: Path) -> Path:
@@ -153,15 +153,12 @@ def _tag(checkout: Path) -> str:
 
 
 def plan_builds(volcano: Path, exporter: Path, registry: str) -> dict[str, Build]:
-    def image(name: str, tag: str) -> Image:
-        return Image.parse(f"{registry}/{name}:{tag}", "--registry")
-
     # The exporter comes first, because it is the quickest to build and the likeliest to fail.
-    builds = {"exporter": Build(image("numatopo", _tag(exporter)), exporter, _EXPORTER_RECIPE)}
+    builds = {"exporter": Build(f"{registry}/numatopo:{_tag(exporter)}", exporter, _EXPORTER_RECIPE)}
     tag = _tag(volcano)
     for part in _VOLCANO_PARTS:
         recipe = read_text(str(volcano / "installer" / "dockerfile" / part / "Dockerfile"), MIB)
-        builds[part] = Build(image(f"vc-{part}", tag), volcano, recipe)
+        builds[part] = Build(f"{registry}/vc-{part}:{tag}", volcano, recipe)
     return builds
 
 
@@ -190,10 +187,10 @@ def build_image(builder: Builder, build: Build, platform: str) -> None:
 
 
 def push_image(builder: Builder, build: Build) -> None:
-    _run_builder(builder, "push", [str(build.image)], build.image)
+    _run_builder(builder, "push", [build.image], build.image)
 
 
-def _run_builder(builder: Builder, action: str, arguments: list[str], image: Image) -> None:
+def _run_builder(builder: Builder, action: str, arguments: list[str], image: str) -> None:
     if run_tool([builder.value, action, *arguments], show_output=True, show_errors=True).exit_code:
         cause = f"{builder.value} could not {action} {image}"
         raise InputError("builder-failed", cause, "correct the error in its output above, or choose another --builder")
@@ -204,7 +201,7 @@ def install_command(builds: dict[str, Build]) -> list[str]:
     scheduler = builds["scheduler"]
     return [
         *("nemo-numa", "cluster", "install", "--scheduler", "volcano", "--volcano-gpus"),
-        *("--scheduler-image", str(scheduler.image)),
-        *("--exporter-image", str(builds["exporter"].image)),
+        *("--scheduler-image", scheduler.image),
+        *("--exporter-image", builds["exporter"].image),
         *("--scheduler-chart", str(scheduler.context / _CHART)),  # The released chart's CRD drops gpuDetail.
     ]

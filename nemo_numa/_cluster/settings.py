@@ -28,10 +28,6 @@ def match_flag(pattern: str, text: str, flag: str, form: str) -> re.Match[str]:
     return match
 
 
-def parse_namespace(text: str) -> str:
-    return match_flag(_DNS_LABEL, text, "--namespace", "lower-case letters, digits and dashes")[0]
-
-
 def parse_selector(texts: Sequence[str], flag: str) -> dict[str, str]:
     """Turn flags such as "pool=gpu,rack=7" into labels."""
     selector = {}
@@ -82,6 +78,7 @@ class InstallSettings:
     chart_version: str | None = None
 
     def __post_init__(self) -> None:
+        match_flag(_DNS_LABEL, self.namespace, "--namespace", "lower-case letters, digits and dashes")
         if self.kubelet_config:
             match_flag(r"/[-\w./]+", self.kubelet_config, "--kubelet-config", "an absolute path on the GPU nodes")
         has_builds = self.scheduler is Scheduler.VOLCANO and self.scheduler_image and self.exporter_image

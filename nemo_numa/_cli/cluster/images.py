@@ -60,7 +60,7 @@ def images(
 
     command = shlex.join(sources.install_command(builds))
     if as_json:
-        references = {part: str(build.image) for part, build in builds.items()}
+        references = {part: build.image for part, build in builds.items()}
         print_json({"images": references, "pushed": push, "command": command, **warnings_as_causes([])})
         return
     for build in builds.values():

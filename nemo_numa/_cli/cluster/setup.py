@@ -13,7 +13,7 @@ from nemo_numa._cluster.gpus import AMD, NVIDIA
 from nemo_numa._cluster.helm import program as helm
 from nemo_numa._cluster.names import DEFAULT_SCHEDULER, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._cluster.settings import Image, InstallSettings, parse_namespace, parse_selector, parse_toleration
+from nemo_numa._cluster.settings import Image, InstallSettings, parse_selector, parse_toleration
 from nemo_numa._cluster.setup.changes import Changes
 from nemo_numa._cluster.setup.install import add_components, add_runtimes
 from nemo_numa._cluster.setup.render import render_files
@@ -76,7 +76,7 @@ def _settings(
     """The flags that `render` and `install` share."""
     return InstallSettings(
         scheduler,
-        parse_namespace(namespace or PROFILES[scheduler].default_namespace),
+        namespace or PROFILES[scheduler].default_namespace,
         policy,
         parse_selector(gpu_node_selector or [], "--gpu-node-selector"),
         parse_selector(infra_node_selector or [], "--infra-node-selector"),

@@ -5,17 +5,19 @@ import os
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.helm.charts import Release
 from nemo_numa._cluster.names import Object
 from nemo_numa._cluster.yaml_text import to_yaml
-from nemo_numa._processes.children import ToolResult, run_tool
+from nemo_numa._processes.children import run_tool
 from nemo_numa._rank.errors import InputError
 
 DEFAULT_TIMEOUT = 300
 _EXTRA_SECONDS = 30  # Helm gets this long to report its own time-out, which says more than ours.
+_VALUES_FILE = "values.yaml"
 _EVERY_STATE = ("--deployed", "--failed", "--pending", "--uninstalling")  # Helm 4 has no --all.
 
 
@@ -33,24 +35,16 @@ class Helm:
             self._command.append(f"--kube-context={cluster.context}")
             self._environment["KUBECONFIG"] = os.pathsep.join(map(os.path.abspath, cluster.kubeconfigs))
 
-    def _start(self, arguments: tuple[str, ...], stdin: str) -> ToolResult:
-        # Helm 3 would take a folder in the working directory that has the chart's name, in spite of --repo.
-        with tempfile.TemporaryDirectory() as empty_folder, tempfile.TemporaryFile() as input_file:
-            input_file.write(stdin.encode())
-            input_file.seek(0)
-            return run_tool(
-                [*self._command, *arguments],
-                environment=self._environment,
-                folder=empty_folder,
-                stdin=input_file,
-                timeout=self._timeout + min(self._timeout, _EXTRA_SECONDS),
-            )
-
-    def _run(self, *arguments: str, stdin: str = "") -> str:
-        """Return what Helm printed. Any failure becomes an InputError."""
+    def _run(self, *arguments: str, values: str = "") -> str:
+        """Return what Helm printed. Any failure becomes an InputError. `values` is the text of the values file."""
         action = f"helm {arguments[0]}"
+        command = [*self._command, *arguments]
+        limit = self._timeout + min(self._timeout, _EXTRA_SECONDS)
         try:
-            result = self._start(arguments, stdin)
+            # Helm 3 would take a folder in the working directory that has the chart's name, in spite of --repo.
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, _VALUES_FILE).write_text(values, encoding="utf-8")
+                result = run_tool(command, environment=self._environment, folder=folder, timeout=limit)
         except subprocess.TimeoutExpired:
             cause = f"{action} did not finish in {self._timeout} s"
             raise InputError("helm-failed", cause, "check that the chart can be reached, or raise --timeout") from None
@@ -87,7 +81,7 @@ class Helm:
 
     def install(self, release: Release, namespace: str, labels: str) -> None:
         options = ("--labels", labels, "--timeout", f"{self._timeout}s")
-        self._run(*release.arguments(namespace, "-"), *options, stdin=to_yaml(release.values))
+        self._run(*release.arguments(namespace, _VALUES_FILE), *options, values=to_yaml(release.values))
 
     def uninstall(self, name: str, namespace: str) -> None:
         self._run("uninstall", name, "--namespace", namespace, "--timeout", f"{self._timeout}s")

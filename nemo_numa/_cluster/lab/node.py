@@ -8,7 +8,6 @@ from importlib import resources
 
 from nemo_numa._cluster.lab.record import Lab
 from nemo_numa._cluster.lab.vm import find_vm
-from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup.manifests import kubelet_settings
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._files.inputs import MIB, read_text
@@ -48,7 +47,7 @@ def numa_warnings(lab: Lab) -> list[Notice]:
 def set_up(lab: Lab) -> str:
     """Run the script, through a reboot if it asks for one, and return the cluster's kubeconfig."""
     script = resources.files(__package__).joinpath(_SCRIPT).read_text()
-    kubelet = to_yaml(kubelet_settings(InstallSettings(lab.scheduler, "", lab.policy, {})))
+    kubelet = to_yaml(kubelet_settings(lab.scheduler, lab.policy))
     steps = [
         f"printf %s {shlex.quote(script)} >{_SCRIPT}",
         f"printf %s {shlex.quote(kubelet)} >kubelet-config.yaml",

@@ -1,6 +1,6 @@
 """The two manifests that no chart provides: the namespace, and the kubelet's settings."""
 
-from nemo_numa._cluster.names import NAMESPACE, Object
+from nemo_numa._cluster.names import NAMESPACE, Object, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._rank.errors import Notice
@@ -26,14 +26,14 @@ def namespace(settings: InstallSettings) -> Object:
     return NAMESPACE.new(settings.namespace, labels={**settings.scheduler.labels, POD_SECURITY_LABEL: "privileged"})
 
 
-def kubelet_settings(settings: InstallSettings) -> Object:
+def kubelet_settings(scheduler: Scheduler, policy: Policy) -> Object:
     # The kubelet won't start unless reservedMemory equals this sum: 2048 + 1024 + 100 = 3172 MiB.
     reserved = _KUBE_RESERVED_MIB + _SYSTEM_RESERVED_MIB + _EVICTION_MIB
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "topologyManagerPolicy": settings.policy.value,
-        "topologyManagerScope": PROFILES[settings.scheduler].kubelet_scope,
+        "topologyManagerPolicy": policy.value,
+        "topologyManagerScope": PROFILES[scheduler].kubelet_scope,
         "cpuManagerPolicy": "static",
         "memoryManagerPolicy": "Static",
         "kubeReserved": {"cpu": "1", "memory": f"{_KUBE_RESERVED_MIB}Mi"},

@@ -49,7 +49,8 @@ def render_files(settings: InstallSettings, kubernetes_version: str | None) -> R
         rendering.add_step(name, command, release.values)
     if exporter := profile.exporter_manifests(settings):
         rendering.add_step(_EXPORTER_FILE, f"kubectl apply -f {_EXPORTER_FILE}", *exporter)
-    rendering.add_file("kubelet-config.yaml", _KUBELET_NOTES, manifests.kubelet_settings(settings))
+    kubelet = manifests.kubelet_settings(settings.scheduler, settings.policy)
+    rendering.add_file("kubelet-config.yaml", _KUBELET_NOTES, kubelet)
 
     if profile.follows_kubernetes_version and not (kubernetes_version or settings.chart_version):
         cause = f"the scheduler's version is for Kubernetes {NEWEST_KUBERNETES}; name yours with --kubernetes-version"
