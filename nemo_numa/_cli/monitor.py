@@ -70,13 +70,11 @@ def monitor(
     _check_seconds("--bind-interval", bind_interval, least=0.01)
     once = once or as_json
     scope = Scope(partition_names(partition), namespace_names(namespace))
-    if once and bind:
-        cause = "--once and --json end at once, and the agent undoes its bindings when it ends"
-        raise InputError("usage", cause, "drop one of them, or --bind")
+    if once and (bind or listen is not None):
+        cause = "--once and --json end at once, so --listen would serve nothing, and --bind would undo its bindings"
+        raise InputError("usage", cause, "drop --once and --json, or drop --listen and --bind")
     if (partition or namespace) and not bind:
         raise InputError("usage", "--partition and --namespace choose only what is bound", "add --bind, or drop them")
-    if once and listen is not None:
-        raise InputError("usage", "--once and --json end at once, so --listen would serve nothing", "drop one of them")
     if listen is None and not (once or textfile):
         listen = DEFAULT_ADDRESS
     address = None if listen is None else parse_address(listen)

@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from nemo_numa._rank.errors import NumaError
-from nemo_numa._rank.gpus import amd
+from nemo_numa._rank.gpus import amd, host_gpus
 from nemo_numa._rank.host import kfd
 from nemo_numa._rank.host.containers import sees_host_pids
 from nemo_numa._rank.host.tree import Tree
@@ -61,6 +61,8 @@ def list_without_timeout(tree: Tree) -> Listing:
     try:
         return _list_amd(tree) if amd.drives_host(tree) else _list_nvidia()
     except pynvml.NVMLError as error:
+        if not host_gpus(tree):
+            return Listing()  # A host without GPUs needs no driver.
         raise NumaError("no-driver", f"pynvml: {error}", "give the container the driver's utility files") from None
 
 

@@ -15,8 +15,6 @@ from nemo_numa._commands.monitor.look import Look
 from nemo_numa._commands.monitor.metrics import metrics_of
 from nemo_numa._files.outputs import writing
 from nemo_numa._rank.errors import InputError, NumaError
-from nemo_numa._rank.host.containers import sees_host_pids
-from nemo_numa._rank.host.tree import Tree
 
 
 class Exporter(Collector):
@@ -25,7 +23,6 @@ class Exporter(Collector):
     def __init__(self, look: Look, lifetime: float, agent: Agent | None = None) -> None:
         """A look is served for at most `lifetime` seconds."""
         self._lifetime, self._agent = lifetime, agent
-        self._sees_host_pids = sees_host_pids(Tree())
         self._registry = prometheus_client.CollectorRegistry()
         self._registry.register(self)
         self.update(look)
@@ -37,7 +34,7 @@ class Exporter(Collector):
         look, arrival = self._last
         if time.monotonic() - arrival > self._lifetime:  # The loop is stuck, as in a write to a dead file server.
             look = Look(look.time, [NumaError("look-timeout", "the last look is too old", "restart the monitor")])
-        return metrics_of(look, self._agent.report() if self._agent else None, self._sees_host_pids)
+        return metrics_of(look, self._agent.report() if self._agent else None)
 
     def text(self) -> str:
         return prometheus_client.generate_latest(self._registry).decode()

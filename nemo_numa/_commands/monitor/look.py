@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from nemo_numa._commands.audit.audit import host_warnings, locate_rank
 from nemo_numa._commands.audit.cpu_drift import gpus_out_of_reach
-from nemo_numa._commands.audit.driver import ListedGpu, Listing
+from nemo_numa._commands.audit.driver import ListedGpu
 from nemo_numa._commands.audit.gpu_holders import GpuHolders, ask_driver
 from nemo_numa._commands.audit.memory_drift import leads_away
 from nemo_numa._commands.audit.owners import Owner
@@ -18,7 +18,6 @@ from nemo_numa._commands.audit.results import RankAudit
 from nemo_numa._commands.audit.running_ranks import find_ranks
 from nemo_numa._commands.monitor.query_child import CHECK_THE_DRIVER, QueryChild
 from nemo_numa._rank.errors import NumaError
-from nemo_numa._rank.gpus import host_gpus
 from nemo_numa._rank.host.numa_maps import read_pages
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
@@ -89,7 +88,7 @@ class LookCollector:
         """This runs in the child. Raises NumaError if the driver or sysfs gives no answer."""
         began = time.time()
         homes = HomeFinder({}, Tree())
-        holders = _gpu_holders(homes.tree)
+        holders = ask_driver(homes.tree)
         located = (locate_rank(rank, homes, lightly=True) for rank in find_ranks(ProcessTable(), holders, []))
         ranks = [rank for rank in located if rank]
         readings = self._read_memory([rank.rank.process.key for rank in ranks if rank.home])
@@ -112,15 +111,6 @@ class LookCollector:
                 pages = read_pages(Process(key[0]))
                 readings[key] = MemoryReading(time.time(), pages.private + pages.shared_alone)
         return readings
-
-
-def _gpu_holders(tree: Tree) -> GpuHolders:
-    try:
-        return ask_driver(tree)
-    except NumaError as error:
-        if error.code == "no-driver" and not host_gpus(tree):
-            return GpuHolders(Listing())  # A host without GPUs needs no driver.
-        raise
 
 
 def _summarize(rank: RankAudit, holders: GpuHolders, reading: MemoryReading | None) -> GpuProcess:

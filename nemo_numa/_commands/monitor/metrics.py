@@ -10,6 +10,8 @@ from nemo_numa._commands.audit.owners import Owner
 from nemo_numa._commands.monitor.agent.binder import RoundReport
 from nemo_numa._commands.monitor.agent.decision import DECISIONS
 from nemo_numa._commands.monitor.look import STATES, GpuProcess, Look
+from nemo_numa._rank.host.containers import sees_host_pids
+from nemo_numa._rank.host.tree import Tree
 
 # The GPU's labels are dcgm-exporter's, so that the series of the two exporters can be joined.
 _GPU_LABELS = ("gpu", "UUID", "pci_bus_id")
@@ -17,12 +19,12 @@ _OWNER_LABELS = tuple(field.name for field in fields(Owner))
 _LABELS = (*_GPU_LABELS, *_OWNER_LABELS, "holds_gpu")
 
 
-def metrics_of(look: Look, agents_round: RoundReport | None, sees_host_pids: bool) -> Iterator[GaugeMetricFamily]:
+def metrics_of(look: Look, agents_round: RoundReport | None) -> Iterator[GaugeMetricFamily]:
     errors = [*look.errors, *(agents_round.errors if agents_round else ())]
     yield _gauge("collection_success", "Whether the last look saw all GPU processes.", value=int(not errors))
     yield _gauge("collection_timestamp_seconds", "When the last look was taken.", value=look.time)
     yield _by_code("collection_error", "Why the last look failed.", [error.code for error in errors])
-    yield _gauge("sees_host_pids", "0 if the monitor sees only its own container.", value=int(sees_host_pids))
+    yield _gauge("sees_host_pids", "0 if the monitor sees only its own container.", value=int(sees_host_pids(Tree())))
     yield _by_code("host_finding", "What slows a process on this host, however it is placed.", look.finding_codes)
     yield from _process_metrics(look.processes)
     if agents_round:

@@ -145,7 +145,7 @@ def test_no_second_child_starts_while_one_is_stuck_in_the_kernel(monkeypatch, tm
         ("--listen 127.0.0.1", "does not end in a port"),
         ("--listen :70000", "does not end in a port"),
         ("--once --listen :0", "would serve nothing"),
-        ("--bind --once", "undoes its bindings when it ends"),
+        ("--bind --once", "would undo its bindings"),
         ("--once --partition trial", "add --bind"),
         ("--bind --once --partition=", "give names that sinfo lists"),
         ("--bind --once --namespace=Trial", "kubectl get namespaces"),

@@ -9,7 +9,6 @@ from nemo_numa._commands.audit.driver import Listing, list_without_timeout
 from nemo_numa._commands.audit.gpu_holders import GpuHolders
 from nemo_numa._commands.monitor.query_child import CHECK_THE_DRIVER, QueryChild
 from nemo_numa._rank.errors import NumaError
-from nemo_numa._rank.gpus import host_gpus
 from nemo_numa._rank.host.tree import Tree
 
 _PATIENCE = 1  # Seconds for which one round waits. A later round takes an answer that comes after that.
@@ -20,7 +19,7 @@ class DriverPoller:
         """A driver that gives no answer within `timeout` seconds is asked again by a new child."""
         self.errors: list[NumaError] = []  # Why the last list is missing or incomplete.
         self._timeout = timeout
-        self._child = QueryChild(_read_listing)
+        self._child = QueryChild(lambda: list_without_timeout(Tree()))
         self._holders = GpuHolders(Listing())
 
     def poll(self) -> GpuHolders | None:
@@ -43,12 +42,3 @@ class DriverPoller:
 
     def close(self) -> None:
         self._child.end()
-
-
-def _read_listing() -> Listing:
-    try:
-        return list_without_timeout(Tree())
-    except NumaError:
-        if host_gpus(Tree()):
-            raise
-        return Listing()  # A host without GPUs needs no driver.
