@@ -1,17 +1,17 @@
 """`nemo-numa check`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from nemo_numa._cli import output
 from nemo_numa._cli.binding_options import with_binding_options
-from nemo_numa._cli.plan import print_helper_cpus
+from nemo_numa._cli.plan import placement_row, print_helper_cpus
 from nemo_numa._commands.check.check import CheckResult, check_host
 from nemo_numa._processes.signals import stop_signals_raise
 from nemo_numa._rank.errors import EXIT_FINDING
 from nemo_numa._rank.idsets import format_list
-from nemo_numa._rank.placement import policy_label, size_label
+from nemo_numa._rank.placement import RankPlacement
 
 _STYLES = {"bound": "green", "refused": "red", "error": "red"}
 
@@ -43,20 +43,15 @@ def check(
         raise typer.Exit(EXIT_FINDING)
 
 
-def _row(rank: dict[str, Any]) -> list[object]:
-    memory = None if rank["status"] == "refused" else policy_label(**rank["memory"])
-    nics = ", ".join(f"{nic['name']}:{nic['port']} ({nic['distance']})" for nic in rank["nics"]) or None
-    status = output.styled(rank["status"], _STYLES.get(rank["status"], "yellow"))
-    gpus, nodes = ",".join(rank["gpus"]) or None, format_list(rank["numa_nodes"]) or None
-    room = rank["room"] and size_label(rank["room"])
-    return [rank["local_rank"], gpus, nodes, rank["cpus"], memory, nics, room, status]
+def _row(rank: RankPlacement) -> tuple[object, ...]:
+    return *placement_row(rank), output.styled(rank.status, _STYLES.get(rank.status, "yellow"))
 
 
 def _print(result: CheckResult) -> None:
     columns = ["Rank", "GPU", "Node", "CPUs", "Memory", "NICs", "Room", "Result"]
     title = "srun's tasks on this node" if result.launcher == "srun" else ""
     output.print_table(columns, map(_row, result.ranks), title)
-    print_helper_cpus((rank["local_rank"], rank["helper_cpus"]) for rank in result.ranks)
+    print_helper_cpus(result.ranks)
     if result.rejected_ports:
         output.say()
         output.print_table(["Rejected port", "Reason"], result.rejected_ports.items())

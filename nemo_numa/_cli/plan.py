@@ -68,8 +68,8 @@ def _is_same_file(first: str, second: str) -> bool:
 
 def _print_plan(result: Plan, source: str) -> None:
     title = f"{counted(len(result.ranks), 'rank')} on {summary(result.machine)} ({source})"
-    print_table(("rank", "GPU", "node", "CPUs", "memory", "NICs", "room"), map(_row, result.ranks), title)
-    print_helper_cpus((rank.local_rank, format_list(rank.helper_cpus)) for rank in result.ranks)
+    print_table(("rank", "GPU", "node", "CPUs", "memory", "NICs", "room"), map(placement_row, result.ranks), title)
+    print_helper_cpus(result.ranks)
     if result.machine.priority and result.settings.cpus == "priority":
         say()
         say(f"This host has {priority_label(result.machine.priority)}.")
@@ -85,22 +85,23 @@ def _print_plan(result: Plan, source: str) -> None:
     print_notices((), result.warnings)
 
 
-def print_helper_cpus(cpus_by_rank: Iterable[tuple[int, str | None]]) -> None:
+def print_helper_cpus(placements: Iterable[RankPlacement]) -> None:
     """A table of its own, because few jobs need it and the ranks of a node mostly share one list."""
     ranks_by_cpus: dict[str, list[int]] = {}
-    for local_rank, cpus in cpus_by_rank:
-        if cpus:
-            ranks_by_cpus.setdefault(cpus, []).append(local_rank)
+    for rank in placements:
+        if rank.helper_cpus:
+            ranks_by_cpus.setdefault(format_list(rank.helper_cpus), []).append(rank.local_rank)
     if ranks_by_cpus:
         say()
         print_table(("ranks", "helpers' CPUs"), [(format_list(ranks), cpus) for cpus, ranks in ranks_by_cpus.items()])
 
 
-def _row(rank: RankPlacement) -> tuple[object, ...]:
+def placement_row(rank: RankPlacement) -> tuple[object, ...]:
     gpus = rank.gpu_addresses or [f"cuda:{index}" for index in rank.gpu_indices]
     cpus = format_list(rank.cpus or ())
+    memory = None if rank.status == "refused" else rank.memory_label
     room = rank.room and size_label(rank.room)
-    cells = (",".join(gpus), format_list(rank.nodes), cpus, rank.memory_label, _nics_by_distance(rank), room)
+    cells = (",".join(gpus), format_list(rank.nodes), cpus, memory, _nics_by_distance(rank), room)
     return rank.local_rank, *(cell or None for cell in cells)
 
 

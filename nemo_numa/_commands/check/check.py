@@ -2,29 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from nemo_numa._captures.device_details import with_device_details
 from nemo_numa._commands.check import trials
 from nemo_numa._commands.check.host_findings import before_the_job
-from nemo_numa._commands.plan.plan import (
-    default_ranks,
-    forbidden_gpu_memory,
-    memory_advice,
-    nic_advice,
-    priority_advice,
-    rejected_json,
-    unplaced,
-)
+from nemo_numa._commands.plan.plan import default_ranks, forbidden_gpu_memory, job_advice, rejected_json, unplaced
 from nemo_numa._rank import options, slurm
+from nemo_numa._rank.bind.record import parse_record
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import Notice, NumaError
 from nemo_numa._rank.hazards import hazards
 from nemo_numa._rank.host.priority import read_priority_cores
 from nemo_numa._rank.host.tree import Tree
-from nemo_numa._rank.idsets import parse_list
-from nemo_numa._rank.placement import NicLink, RankPlacement
+from nemo_numa._rank.placement import RankPlacement
 from nemo_numa._rank.plan.peers import Siblings
 from nemo_numa._rank.plan.planner import Planner
 
@@ -45,7 +37,7 @@ class Finding:
 
 @dataclass
 class CheckResult:
-    ranks: list[dict[str, Any]] = field(default_factory=list)  # As in `plan --json`, with `status`.
+    ranks: list[RankPlacement] = field(default_factory=list)  # A rank that would not start has the status refused.
     findings: list[Finding] = field(default_factory=list)
     rejected_ports: dict[str, str] = field(default_factory=dict)
     launcher: str = "torchrun"  # Or srun. The trials were started as this launcher starts ranks.
@@ -70,7 +62,7 @@ class CheckResult:
         return {
             "ok": self.ok,
             "launcher": self.launcher,
-            "ranks": self.ranks,
+            "ranks": [rank.public_fields() for rank in self.ranks],
             "warnings": warnings,
             "findings": [asdict(finding) for finding in self.findings],
             "rejected_nics": rejected_json(self.rejected_ports),
@@ -97,32 +89,32 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
     for rank, outcome in enumerate(outcomes):
         if "error" in outcome:
             guess = RankPlacement(rank) if result.launcher == "srun" else unplaced(planner, rank)
-            result.ranks.append({**guess.as_json(), "status": "refused"})
+            result.ranks.append(replace(guess, status="refused"))
             result.add("error", tuple(outcome["error"]), rank)
             continue
-        result.ranks.append(outcome["placement"])
-        placements.append(_for_advice(planner, rank, outcome["placement"]))
+        placement = _reported(outcome, planner)
+        result.ranks.append(placement)
+        placements.append(placement)
         for notice in outcome["notices"]:
             result.add("warning", tuple(notice), rank)
-        has_one_cpu = outcome["placement"]["cpus"].isdecimal()
+        has_one_cpu = len(placement.cpus or ()) == 1
         if has_one_cpu and all(code != "few-cpus" for code, *_ in outcome["notices"]):
             result.add("warning", _ONE_CPU, rank)
-    advice, result.rejected_ports = nic_advice(planner, placements)
+    advice, result.rejected_ports = job_advice(planner, placements)
     if flag_is_off:
         advice.append(_FLAG_OFF)
-    advice += [*hazards(os.environ), *memory_advice(machine, settings), *priority_advice(machine, settings, placements)]
-    for notice in [*advice, *before_the_job(result.ranks, Tree())]:
+    for notice in [*advice, *hazards(os.environ), *before_the_job(result.ranks, Tree())]:
         result.add("warning", notice.args)
     return result
 
 
-def _for_advice(planner: Planner, rank: int, reported: dict[str, Any]) -> RankPlacement:
+def _reported(outcome: dict[str, Any], planner: Planner) -> RankPlacement:
     """What a trial has reported. A task of srun may number its GPUs otherwise than we do."""
-    indices = tuple(index for index, gpu in enumerate(planner.gpus) if gpu.location.address in reported["gpus"])
-    nics = tuple(NicLink(**nic) for nic in reported["nics"])
-    return RankPlacement(
-        rank, indices, nodes=tuple(reported["numa_nodes"]), cpus=parse_list(reported["cpus"]), nics=nics
-    )
+    record = parse_record(outcome["record"])
+    assert record
+    addresses = record.placement.gpu_addresses
+    indices = tuple(index for index, gpu in enumerate(planner.gpus) if gpu.location.address in addresses)
+    return replace(record.placement, gpu_indices=indices)
 
 
 def _run_trials(

@@ -5,7 +5,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from nemo_numa._files.inputs import MIB
 from nemo_numa._notices import some
@@ -16,7 +15,7 @@ from nemo_numa._rank.host.nodes import gpu_memory_nodes, read_nodes
 from nemo_numa._rank.host.rdma import read_ports
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Machine
-from nemo_numa._rank.placement import size_label
+from nemo_numa._rank.placement import RankPlacement, size_label
 
 # Container runtimes give 64 MiB of /dev/shm, and often 8 MiB or less of locked memory. Training needs far more.
 _ENOUGH_MEMLOCK = _ENOUGH_SHM = 1024 * MIB
@@ -25,11 +24,11 @@ _FEWEST_PERIODS, _THROTTLED_SHARE = 100, 0.1
 _CACHED_SHARE = 0.02  # File cache above this share of a GPU's memory is a finding.
 
 
-def before_the_job(ranks: Sequence[Mapping[str, Any]], tree: Tree) -> list[Notice]:
-    """The findings for ranks that this process would start. `ranks` holds the entries of `check --json`."""
-    placed = [rank for rank in ranks if rank["status"] != "refused"]
-    gpus = [address for rank in ranks for address in rank["gpus"]]
-    without_policy = sum(rank["memory"]["policy"] in ("none", "first-touch") for rank in placed)
+def before_the_job(ranks: Sequence[RankPlacement], tree: Tree) -> list[Notice]:
+    """The findings for ranks that this process would start."""
+    placed = [rank for rank in ranks if rank.status != "refused"]
+    gpus = [address for rank in ranks for address in rank.gpu_addresses]
+    without_policy = sum(rank.memory_policy in ("none", "first-touch") for rank in placed)
     return host_findings(tree, gpus, [os.getpid()], without_policy)
 
 

@@ -47,7 +47,7 @@ def _try_binding(arguments: dict[str, str]) -> dict[str, object]:
     notices = [notice.args for notice in binding.placer.warnings]
     if placement.gpu_from == STATED and placement.gpu_indices and binding.state.role.sees_several_nodes:
         notices.append(ONLY_RANK.args)
-    return {"placement": placement.public_fields(), "notices": notices}
+    return {"record": str(binding.record), "notices": notices}
 
 
 def _main(arguments: str, rank_variable: str, seconds: str) -> None:

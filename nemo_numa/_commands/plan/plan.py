@@ -1,6 +1,7 @@
 """The plan for all the ranks of one host, with the advice about NICs that only a view of all ranks can give."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,11 +56,11 @@ def make_plan(machine: Machine, settings: Settings, ranks: int | None = None, *,
     """
     planner = Planner(machine, settings, Siblings(ranks, share_one_mask=True))
     placements = [_place(planner, rank, tolerant) for rank in range(ranks or default_ranks(planner))]
-    advice, rejected = nic_advice(planner, placements)
+    advice, rejected = job_advice(planner, placements)
     notices = [notice for placement in placements for notice in placement.notices]
     if ranks == 1 and not (settings.gpus_per_rank or settings.nodes_by_rank) and len(set(planner.gpu_nodes)) > 1:
         notices.append(ONLY_RANK)
-    notices += [*advice, *memory_advice(machine, settings), *priority_advice(machine, settings, placements)]
+    notices += advice
     if problem := forbidden_gpu_memory(machine):
         if not tolerant:
             raise NumaError(*problem.args)
@@ -119,28 +120,28 @@ def distinct(notices: list[Notice]) -> list[Notice]:
     return list({notice.args: notice for notice in notices}.values())
 
 
-def memory_advice(machine: Machine, settings: Settings) -> list[Notice]:
-    """Say where the default memory policy is less local than usual."""
+def job_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:
+    """The warnings about these ranks as a whole, and the reason for each rejected port."""
+    advice, rejected = _nic_advice(planner, placements)
+    if not planner.machine.is_gvisor:  # There no policy takes effect.
+        advice += _policy_advice(planner.machine, planner.settings, placements)
+    return advice, rejected
+
+
+def _policy_advice(machine: Machine, settings: Settings, placements: list[RankPlacement]) -> Iterator[Notice]:
+    """Say where the default memory policy is less local than usual, and where priority cores go unused."""
     reason = why_auto_means_host(machine)
-    if not (reason and settings.memory == "auto" and len(machine.cpu_nodes) > 1) or machine.is_gvisor:
-        return []
-    cause = f"{reason}, so memory=auto means host. Once file cache fills a rank's node, its new pages go to other nodes"
-    remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"
-    return [Notice("memory-less-local", cause, remedy)]
+    if reason and settings.memory == "auto" and len(machine.cpu_nodes) > 1:
+        effect = "Once file cache fills a rank's node, its new pages go to other nodes"
+        remedy = "if the ranks are sure to fit in their nodes, use memory=bind. memory=host only ends this warning"
+        yield Notice("memory-less-local", f"{reason}, so memory=auto means host. {effect}", remedy)
 
-
-def priority_advice(machine: Machine, settings: Settings, placements: list[RankPlacement]) -> list[Notice]:
-    """Say if the host has priority cores that the ranks are not confined to. The scheduler doesn't prefer them."""
-    priority = machine.priority
-    if (
-        not priority
-        or settings.cpus == "priority"
-        or all(rank.cpus and rank.cpus <= priority.cpus for rank in placements)
-    ):
-        return []
-    cause = f"this host has {priority_label(priority)}, which the job doesn't keep for its ranks"
-    remedy = "measure cpus=priority with `nemo-numa compare`, since some jobs gain and others lose"
-    return [Notice("priority-cores-unused", cause, remedy)]
+    priority = machine.priority if settings.cpus != "priority" else None
+    # The scheduler doesn't prefer priority cores, so only a rank's mask keeps the rank on them.
+    if priority and not all(rank.cpus and rank.cpus <= priority.cpus for rank in placements):
+        cause = f"this host has {priority_label(priority)}, which the job doesn't keep for its ranks"
+        remedy = "measure cpus=priority with `nemo-numa compare`, since some jobs gain and others lose"
+        yield Notice("priority-cores-unused", cause, remedy)
 
 
 def forbidden_gpu_memory(machine: Machine) -> Notice | None:
@@ -162,7 +163,7 @@ def forbidden_gpu_memory(machine: Machine) -> Notice | None:
     return Notice("gpu-memory-forbidden", cause, remedy)
 
 
-def nic_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:
+def _nic_advice(planner: Planner, placements: list[RankPlacement]) -> tuple[list[Notice], dict[str, str]]:
     """Warnings about the NICs of these ranks, and the reason for each rejected port."""
     if not planner.machine.ports or planner.settings.nic == "none":
         return [], {}

@@ -8,6 +8,7 @@ import pytest
 from nemo_numa._commands.check.host_findings import before_the_job, host_findings
 from nemo_numa._rank.host.health import read_links
 from nemo_numa._rank.host.tree import Tree
+from nemo_numa._rank.placement import RankPlacement
 from tests.support.machines import GIB, Sysfs, add_rails, switch_path
 
 PID = os.getpid()
@@ -128,8 +129,7 @@ def test_file_cache_in_a_gpus_memory(host):
 
 
 def test_balancing_matters_only_to_ranks_without_a_policy(host):
-    rank = {"status": "bound", "gpus": [GPU], "cpus": None}
-    ranks = [{**rank, "memory": {"policy": policy}} for policy in ("bind", "first-touch", "none")]
+    ranks = [RankPlacement(0, (0,), (GPU,), memory_policy=policy) for policy in ("bind", "first-touch", "none")]
     [finding] = before_the_job(ranks, Tree(str(host.root)))
     assert finding.code == "numa-balancing" and "2 of the ranks" in finding.cause
     host.write("/proc/sys/kernel/numa_balancing", 2)
