@@ -21,19 +21,15 @@ _START = re.compile(r'\{\s{0,200}"')
 _LARGEST = 1 << 62
 
 
-def _is_amount(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < _LARGEST
-
-
 def _number(value: Any) -> Any:
-    if not _is_amount(value):
+    if type(value) not in (int, float) or not 0 <= value < _LARGEST:
         raise Expected("a number from 0 up")
     return value
 
 
 def _whole(value: Any) -> int:
-    if not _is_amount(value) or value % 1:
-        raise Expected("a whole number from 0 up")
+    if _number(value) % 1:
+        raise Expected("a whole number")
     return int(value)
 
 

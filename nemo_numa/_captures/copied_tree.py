@@ -6,10 +6,11 @@ The tree follows links itself, so that no link can lead to the real /sys of the 
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 from nemo_numa._captures import bounds
+from nemo_numa._rank.errors import InputError
 from nemo_numa._rank.host.tree import Tree
 
 Steps = tuple[str, ...]  # A path within the copy, such as ("sys", "bus", "pci").
@@ -32,15 +33,6 @@ class Storage(Protocol):
     def names(self, steps: Steps) -> list[str]: ...
 
     def link(self, steps: Steps) -> str | None: ...
-
-
-def folders_by_depth(storage: Storage, depth: int) -> Iterator[list[Steps]]:
-    """The places where a copy may start, the top first. No link is followed."""
-    level: list[Steps] = [()]
-    for _ in range(depth):
-        yield level
-        below = ((*top, name) for top in level for name in storage.names(top)[:_SEARCH_WIDTH])
-        level = [steps for steps in below if storage.link(steps) is None][:_SEARCH_WIDTH]
 
 
 class Directory:
@@ -141,3 +133,19 @@ class CopiedTree(Tree):
             else:
                 place = (*place, step)
         return place
+
+
+def find_copy(
+    storage: Storage, copy_at: Callable[[Storage, Steps], CopiedTree | None], depth: int
+) -> CopiedTree | None:
+    """The shallowest copy that `copy_at` recognises, within `depth` levels of folders. No link is followed."""
+    level: list[Steps] = [()]
+    for _ in range(depth):
+        copies = [copy for top in level if (copy := copy_at(storage, top))]
+        if len(copies) > 1:
+            raise InputError("several-machines", f"it holds {len(copies)} copies of /sys", "give one of them")
+        if copies:
+            return copies[0]
+        below = ((*top, name) for top in level for name in storage.names(top)[:_SEARCH_WIDTH])
+        level = [steps for steps in below if storage.link(steps) is None][:_SEARCH_WIDTH]
+    return None

@@ -4,30 +4,21 @@ Such a copy has the GPUs in the runtime's order, with their nodes. It has no CPU
 """
 
 from nemo_numa._captures import bounds
-from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
+from nemo_numa._captures.copied_tree import CopiedTree, Steps, Storage
 from nemo_numa._captures.pci_devices import check_unique
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
 from nemo_numa._notices import some_names
-from nemo_numa._rank.errors import InputError, Notice
+from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.host import kfd
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.machine import Gpu, Machine, Node
 
-_SEARCH_DEPTH = 10  # HOST/sys/devices/virtual/kfd/kfd/topology/nodes, in a folder or two.
 
-
-def find_kfd_tree(storage: Storage) -> CopiedTree | None:
+def kfd_copy_at(storage: Storage, top: Steps) -> CopiedTree | None:
     """People copy `kfd`, `topology` or `nodes`, with or without the folders above."""
-    for level in folders_by_depth(storage, _SEARCH_DEPTH):
-        trees = []
-        for top in level:
-            has_first_node = "0" in storage.names(top) and storage.link((*top, "0")) is None
-            if has_first_node and "properties" in storage.names((*top, "0")):
-                trees.append(CopiedTree(storage, top, kfd.NODES))
-        if len(trees) > 1:
-            raise InputError("several-machines", f"it holds {len(trees)} KFD topologies", "give one of them")
-        if trees:
-            return trees[0]
+    has_first_node = "0" in storage.names(top) and storage.link((*top, "0")) is None
+    if has_first_node and "properties" in storage.names((*top, "0")):
+        return CopiedTree(storage, top, kfd.NODES)
     return None
 
 

@@ -1,9 +1,9 @@
 """Reads a copy of /sys, with the same code that a rank uses on the real /sys."""
 
 from nemo_numa._captures import bounds
-from nemo_numa._captures.copied_tree import CopiedTree, Storage, folders_by_depth
+from nemo_numa._captures.copied_tree import CopiedTree, Steps, Storage, find_copy
 from nemo_numa._captures.device_details import with_device_details
-from nemo_numa._captures.kfd_copy import check_kfd_size, find_kfd_tree, read_kfd_copy, read_kfd_gpus
+from nemo_numa._captures.kfd_copy import check_kfd_size, kfd_copy_at, read_kfd_copy, read_kfd_gpus
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
 from nemo_numa._notices import some_names
@@ -19,20 +19,24 @@ from nemo_numa._rank.machine import Gpu, Machine
 from nemo_numa._rank.pci import NVIDIA
 
 _SYS_FOLDERS = {"bus", "class", "devices"}
-_SEARCH_DEPTH = 4
+_SYS_DEPTH = 4
+_KFD_DEPTH = 10  # HOST/sys/devices/virtual/kfd/kfd/topology/nodes, in a folder or two.
 
 
 def read_sysfs_copy(storage: Storage) -> Topology:
     """A copy that lacks the NUMA nodes may still hold AMD's KFD topology, which is a format of its own."""
     try:
-        return _read_sysfs(_find_tree(storage))
+        return _read_sysfs(storage)
     except InputError as error:
-        if error.code == "missing-data" and (tree := find_kfd_tree(storage)):
+        if error.code == "missing-data" and (tree := find_copy(storage, kfd_copy_at, _KFD_DEPTH)):
             return read_kfd_copy(tree)
         raise
 
 
-def _read_sysfs(tree: CopiedTree) -> Topology:
+def _read_sysfs(storage: Storage) -> Topology:
+    tree = find_copy(storage, _sys_copy_at, _SYS_DEPTH)
+    if tree is None:
+        raise lacks(f"a copy of /sys, with the NUMA nodes ({NODES}) and the GPUs ({DEVICES})")
     check_kfd_size(tree)
     bounds.check_count(len(tree.numbered(NODES, "node")), bounds.NODES, "NUMA nodes")
     bounds.check_count(len(tree.names(RDMA_DEVICES)), bounds.PORTS, "NIC ports")
@@ -83,22 +87,10 @@ def _dangling(tree: CopiedTree, folder: str) -> list[str]:
     return [name for name in tree.names(folder) if not tree.names(f"{folder}/{name}")]
 
 
-def _find_tree(storage: Storage) -> CopiedTree:
-    """People copy `/`, or only `sys`, and often into a folder named after the host. The shallowest copy wins."""
-    whole = CopiedTree(storage)
-    has_ports = False
-    for level in folders_by_depth(storage, _SEARCH_DEPTH):
-        trees = []
-        for top in level:
-            if "sys" in storage.names(top) and _SYS_FOLDERS.intersection(whole.names("/".join(("", *top, "sys")))):
-                trees.append(CopiedTree(storage, top))
-            elif _SYS_FOLDERS.intersection(storage.names(top)):
-                trees.append(CopiedTree(storage, top, "/sys"))
-            has_ports = has_ports or "ports" in storage.names(top)
-        if len(trees) > 1:
-            raise InputError("several-machines", f"it holds {len(trees)} copies of /sys", "give one of them")
-        if trees:
-            return trees[0]
-    if has_ports:
-        raise lacks(f"the NUMA nodes ({NODES}) and the GPUs ({DEVICES}), and holds only RDMA ports ({RDMA_DEVICES})")
-    raise lacks(f"a copy of /sys, with the NUMA nodes ({NODES}) and the GPUs ({DEVICES})")
+def _sys_copy_at(storage: Storage, top: Steps) -> CopiedTree | None:
+    """People copy `/`, or only `sys`, and often into a folder named after the host."""
+    for mount in ("", "/sys"):
+        tree = CopiedTree(storage, top, mount)
+        if _SYS_FOLDERS.intersection(tree.names("/sys")):
+            return tree
+    return None

@@ -75,7 +75,7 @@ MESSAGES = {
     "nccl-xml/aws-p5.xml": (2, "has a GPU's class"),
     "smi-query/gb200-q-x.xml": (2, "lacks the NUMA nodes"),
     "smi-query/gb300-q-x.xml": (2, "lacks the NUMA nodes"),
-    "sysfs/gpud-h100-class-infiniband.tar.gz": (2, "holds only RDMA ports"),
+    "sysfs/gpud-h100-class-infiniband.tar.gz": (2, "lacks a copy of /sys"),
     "sysfs/procfs-fixtures.ttar": (2, "lacks the NUMA nodes' CPUs"),
 }
 # Copies without a GPU, and the online CPUs of their last node.

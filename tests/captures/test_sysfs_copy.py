@@ -142,9 +142,9 @@ def test_a_partial_copy_names_what_it_lacks(host, removed, words):
     assert (error.exit_code, f"lacks {words}" in error.cause) == (2, True), error.cause
 
 
-def test_a_copy_of_the_rdma_class_alone_says_so(host):
+def test_a_copy_of_the_rdma_class_alone_is_told_what_it_lacks(host):
     (folder,) = host.root.glob("sys/devices/pci0000:10/**/infiniband")
-    assert "holds only RDMA ports" in refusal(plan_file, folder).cause
+    assert "lacks a copy of /sys, with the NUMA nodes" in refusal(plan_file, folder).cause
 
 
 def test_copies_of_two_hosts_are_not_mixed_up(host):
