@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
-from nemo_numa._commands.bench.cuda_copy import measure_gpu
-from nemo_numa._commands.bench.host_copy import copy_bandwidth
 from nemo_numa._commands.bench.placed_memory import PlacedBuffer, run_placed
+from nemo_numa._commands.bench.rates import copy_bandwidth, measure_gpu
 from nemo_numa._extras import import_extra
 from nemo_numa._files.inputs import MIB
 from nemo_numa._notices import notices_json
@@ -124,10 +123,6 @@ class Bencher:
         any_cpus = next(iter(self._cpus.values()))
         return contextlib.closing(PlacedBuffer(size, node, self._cpus.get(node, any_cpus)))
 
-    def _nearest_memory(self, cpu_node: int) -> int:
-        _, nodes = place_memory(self._machine, "preferred", (cpu_node,), [])
-        return min(nodes)
-
     def _copy(self, cpu_node: int, buffer: PlacedBuffer, most_threads: int | None) -> Copy:
         self._on_start(f"CPU node {cpu_node}, memory node {buffer.node}")
 
@@ -172,7 +167,8 @@ class Bencher:
         # The GPU's own node goes first, so that the CUDA context starts there, as a bound rank's does.
         for node in sorted(self._cpus, key=lambda node: node != home):
             self._on_start(f"GPU {index} from node {node}")
-            with self._buffer(self._nearest_memory(node), min(self._size, _MOST_COPIED_TO_GPU)) as buffer:
+            _, nearest = place_memory(self._machine, "preferred", (node,), [])
+            with self._buffer(min(nearest), min(self._size, _MOST_COPIED_TO_GPU)) as buffer:
                 measure = functools.partial(measure_gpu, torch, index, buffer, self._rounds)
                 rates = run_placed(self._cpus[node], buffer.node, measure)
                 transfer = Transfer(

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nemo_numa._commands.bench import host_copy
+from nemo_numa._commands.bench import rates
 from nemo_numa._commands.bench.bench import Bench, Bencher, Copy
 from nemo_numa._rank.bind.kernel import memory_policy
 from nemo_numa._rank.host.nodes import read_nodes
@@ -63,9 +63,9 @@ def test_only_the_copy_is_timed(monkeypatch):
         time.sleep(0.001)
         clock.now += size / 1e9
 
-    monkeypatch.setattr(host_copy, "ctypes", SimpleNamespace(memmove=memmove))
-    monkeypatch.setattr(host_copy, "time", SimpleNamespace(perf_counter=lambda: vars(clock).setdefault("now", 0.0)))
-    assert host_copy.copy_bandwidth(SimpleNamespace(size=1 << 30, address=0), threads=16, rounds=3) == pytest.approx(16)
+    monkeypatch.setattr(rates, "ctypes", SimpleNamespace(memmove=memmove))
+    monkeypatch.setattr(rates, "time", SimpleNamespace(perf_counter=lambda: vars(clock).setdefault("now", 0.0)))
+    assert rates.copy_bandwidth(SimpleNamespace(size=1 << 30, address=0), threads=16, rounds=3) == pytest.approx(16)
 
 
 @pytest.mark.slow
