@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nemo_numa._rank.errors import NumaError, counted, one_line
+from nemo_numa._rank.follow.watch import ImportWatch
 from nemo_numa._rank.public import Options
 from nemo_numa._rank.variables import FLAG
 from nemo_numa._submit import nemo_run_internals
-from nemo_numa._submit.after_import import call_after_import
 from nemo_numa._submit.checks import ray_refusal
 from nemo_numa._submit.wrap import DEFAULT_DELIVERY, binding_flag, wrap_job
 
@@ -26,9 +26,9 @@ class Interception:
     def run(self, program: Callable[[], None]) -> None:
         """Run the submit script, and then exit with an error if a task was refused or none was added."""
         # The script must be the first to import NeMo-Run, which reads variables such as NEMORUN_HOME as it loads.
-        call_after_import("nemo_run.run.experiment", lambda module: self._intercept_experiment(module.Experiment))
-        call_after_import("nemo_run.run.ray.job", lambda module: self._intercept_ray(module.RayJob))
-        call_after_import("nemo_run.run.ray.cluster", lambda module: self._intercept_ray(module.RayCluster))
+        _call_after_import("nemo_run.run.experiment", lambda module: self._intercept_experiment(module.Experiment))
+        _call_after_import("nemo_run.run.ray.job", lambda module: self._intercept_ray(module.RayJob))
+        _call_after_import("nemo_run.run.ray.cluster", lambda module: self._intercept_ray(module.RayCluster))
         try:
             program()
         except NumaError as error:
@@ -100,6 +100,13 @@ class Interception:
         if self._switched_off:
             summary += f", and left {self._switched_off} unwrapped because {FLAG} is off"
         return summary
+
+
+def _call_after_import(name: str, callback: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, ImportWatch({name}, lambda _name: callback(sys.modules[name])))
 
 
 def _no_tasks() -> NumaError:

@@ -13,7 +13,7 @@ from . import JAX, RUNTIMES, START_ENVIRON, TORCH
 
 TYPE_CHECKING = False  # Importing `typing` would take as long as the rest of the interpreter's start.
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Container, Sequence
     from importlib.abc import Loader
     from importlib.machinery import ModuleSpec
     from types import ModuleType
@@ -62,33 +62,35 @@ def claim_process() -> None:
 
 def watch_imports() -> None:
     claim_process()
-    sys.meta_path.insert(0, ImportWatch())
+    watch = ImportWatch(RUNTIMES, _runtime_loaded)
+    vars(watch)["watches_for_nemo_numa"] = True
+    sys.meta_path.insert(0, watch)
 
 
 class ImportWatch:
-    """A finder on `sys.meta_path` that finds nothing itself."""
+    """A finder on `sys.meta_path` that finds nothing itself. It calls `notify` with each of `names` that has loaded."""
 
-    watches_for_nemo_numa = True
-
-    def __init__(self) -> None:
+    def __init__(self, names: "Container[str]", notify: "Callable[[str], None]") -> None:
+        self._names = names
+        self._notify = notify
         self._asking: set[tuple[int, str]] = set()  # The thread and the module of each lookup that is under way.
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        """A runtime's spec as the later finders give it, with a loader that tells us when the module has loaded.
+        """A watched module's spec as the later finders give it, with a loader that tells us when the module has loaded.
 
         A lookup alone says nothing: libraries look for JAX and TensorFlow just to see whether they are installed.
         """
         lookup = (_thread.get_ident(), name)
-        if name not in RUNTIMES or self not in sys.meta_path or lookup in self._asking:
+        if name not in self._names or self not in sys.meta_path or lookup in self._asking:
             return None
         try:
             self._asking.add(lookup)  # A later finder may ask all the other finders, and so ask us again.
             for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                     if spec.loader and hasattr(spec.loader, "exec_module"):
-                        spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+                        spec.loader = _NotifyingLoader(spec.loader, self._notify)  # type: ignore[assignment]
                     return spec
             return None
         finally:
@@ -98,8 +100,9 @@ class ImportWatch:
 class _NotifyingLoader:
     """Stands in for a module's loader until the module loads. The module keeps no trace of it."""
 
-    def __init__(self, loader: "Loader") -> None:
+    def __init__(self, loader: "Loader", notify: "Callable[[str], None]") -> None:
         self.real_loader = loader
+        self._notify = notify
 
     def __getattr__(self, name: str) -> object:
         return getattr(object.__getattribute__(self, "real_loader"), name)
@@ -109,14 +112,18 @@ class _NotifyingLoader:
         if module.__spec__ and isinstance(module.__spec__.loader, _NotifyingLoader):
             module.__spec__.loader = module.__loader__ = self.real_loader
         self.real_loader.exec_module(module)
-        if name != TORCH and name != JAX and (TORCH in sys.modules or JAX in sys.modules):
-            return  # torch or JAX will say which GPU the program uses. torch imports NVIDIA's bindings itself.
-        try:
-            from .runtimes import runtime_imported
-        except (ImportError, FileNotFoundError, PermissionError, EOFError, SyntaxError) as error:
-            _report_loss(error)  # The job's folder may have been removed while the job runs.
-        else:
-            runtime_imported(name)
+        self._notify(name)
+
+
+def _runtime_loaded(name: str) -> None:
+    if name != TORCH and name != JAX and (TORCH in sys.modules or JAX in sys.modules):
+        return  # torch or JAX will say which GPU the program uses. torch imports NVIDIA's bindings itself.
+    try:
+        from .runtimes import runtime_imported
+    except (ImportError, FileNotFoundError, PermissionError, EOFError, SyntaxError) as error:
+        _report_loss(error)  # The job's folder may have been removed while the job runs.
+    else:
+        runtime_imported(name)
 
 
 def _report_loss(error: Exception) -> None:
