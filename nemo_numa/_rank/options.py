@@ -12,8 +12,7 @@ from .errors import InputError, counted
 from .idsets import parse_id, parse_list
 from .pci import normalize_address
 from .variables import FLAG as FLAG
-from .variables import OFF_WORDS as OFF_WORDS
-from .variables import ON_WORDS
+from .variables import OFF_WORDS, ON_WORDS
 
 Parser = Callable[[str], object]
 
@@ -166,18 +165,13 @@ class Settings:
 OPTIONS = {each.name: Option("--" + each.name.replace("_", "-"), **each.metadata) for each in fields(Settings)}
 
 
-def read_flag(*environments: Mapping[str, object]) -> bool | None:
-    """Whether binding is switched on, by the first environment that sets the flag. None if none does."""
-    for environment in environments:
-        word = _text_of(environment, FLAG).lower()
-        if word in ON_WORDS:
-            return True
-        if word in OFF_WORDS:
-            return False
-        if word:
-            remedy = "use 1, on, true or yes; or 0, off, false or no"
-            raise InputError("bad-option", f"{FLAG} is {environment[FLAG]!r}", remedy)
-    return None
+def read_flag(environment: Mapping[str, object]) -> bool | None:
+    """Whether binding is switched on. None if the flag is not set."""
+    word = _text_of(environment, FLAG).lower()
+    if word and word not in ON_WORDS + OFF_WORDS:
+        remedy = "use 1, on, true or yes; or 0, off, false or no"
+        raise InputError("bad-option", f"{FLAG} is {environment[FLAG]!r}", remedy)
+    return word in ON_WORDS if word else None
 
 
 def from_environment(environment: Mapping[str, object]) -> dict[str, str]:

@@ -24,9 +24,8 @@ def become_command(command: Sequence[str], binding: Mapping[str, str], delivery:
     if delivery is not None:
         check_delivery_name(delivery)
     options.resolve(binding, {})
-    environment = dict(os.environ)
-    if options.read_flag(environment) is None:
-        environment[options.FLAG] = "1"  # A `wrap_task` in the script itself then acts too, with its own options.
+    if options.read_flag(os.environ) is None:
+        os.environ[options.FLAG] = "1"  # A `wrap_task` in the script itself then acts too, with its own options.
 
     python, *arguments = python_command(command)
     parsed = parse_python(arguments)
@@ -38,7 +37,7 @@ def become_command(command: Sequence[str], binding: Mapping[str, str], delivery:
     request = json.dumps({"options": binding, "delivery": delivery})
     program = ["-m" if parsed.kind == "module" else "--", parsed.program, *parsed.arguments]
     try:
-        os.execvpe(python, [python, *parsed.flags, str(_MAIN), request, *program], environment)
+        os.execvp(python, [python, *parsed.flags, str(_MAIN), request, *program])
     except OSError as error:
         cause = f"cannot start {python}: {error.strerror}"
         raise InputError("cannot-start", cause, "check that it is installed, executable and on PATH") from None

@@ -292,7 +292,8 @@ class Binding:
         identity, self.has_failed = view.given, True
         if identity.launcher is None and (event.asker is Asker.WRAPPER or not view.follows):
             identity = replace(identity, rank=identity.rank or 0, world=identity.world or 1)
-        state = replace(self.state, role=replace(self.state.role, stops_on_error=view.stops_on_error))
+        stops_on_error = not options.says(view.values, "on_error", "warn")
+        state = replace(self.state, role=replace(self.state.role, stops_on_error=stops_on_error))
         outcome = decide(state, replace(event, has_failed=True))
         if outcome is Fail.EXIT and event.kind is not Kind.START and problem.code == "internal":
             outcome = Fail.WARN  # A fault of ours is no reason to end a program that is under way.

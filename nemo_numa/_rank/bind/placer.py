@@ -9,7 +9,8 @@ from .. import helper_cpus
 from ..errors import Notice, NumaError, counted
 from ..gpus import thread_variables
 from ..hazards import hazards
-from ..host.cgroup import kubelet_can_erase_masks
+from ..host.cgroup import kubelet_can_erase_masks_of
+from ..host.process import Process
 from ..host.rdma import active_interfaces, read_ports
 from ..host.tree import Tree
 from ..identity import Identity
@@ -80,7 +81,7 @@ class Placer:
             pid=None,
             by_hook=not is_explicit,
             options=view.values,
-            can_be_erased=kubelet_can_erase_masks(Tree()),
+            can_be_erased=kubelet_can_erase_masks_of(Process()),
         )
         replaced = str(policy_before) if applied.sets_memory and self._is_foreign(policy_before) else None
         for notice in (*applied.notices, *hazards(view.environ, planned.cpus, replaced)):
@@ -159,13 +160,12 @@ class Placer:
         mask, callers_cpus = mask_of(thread), len(mask_of(0))
         is_outside = not mask <= cpus and (asker is Asker.BIND or not self.threads.was_pinned_before(thread))
         if is_outside:
+            self.threads.usual_masks.add(mask)
             local = cpus.union(*(planner.machine.nodes[node].cpus or () for node in placement.nodes))
             if mask <= local and asker is not Asker.BIND:
                 # The rank is still beside its GPU, and the program may need the CPUs that it has taken.
                 self.warn(identity, _two_binders(f"has moved the rank to CPUs {format_list(mask)}, where it stays"))
-                self.threads.usual_masks.add(mask)
                 return replace(placement, cpus=mask)
-            self.threads.usual_masks.add(mask)
             self.threads.note_pinned(cpuset)
             self.threads.move(cpus, placement.helper_cpus & cpuset)
             if self.record.can_be_erased and mask == cpuset:

@@ -38,7 +38,7 @@ class Threads:
         """Call this before a move, while a thread that is pinned to the move's target can still be told apart."""
         # When a cpuset shrinks, Linux cuts every mask down to it. Before 6.2, every thread gets the whole cpuset.
         self.usual_masks |= {cpuset, *(mask & cpuset for mask in self.usual_masks)}
-        processes = [Process(), *_helpers_of(Process())]
+        processes = [Process(), *Process().descendants(leave_out=_has_own_place)]
         threads = [thread for process in processes for thread in process.threads()]
         self._pinned = {thread: mask_of(thread) for thread in threads if not self.may_move(thread)}
 
@@ -50,7 +50,7 @@ class Threads:
         """
         self.usual_masks |= {cpus, helper_cpus}
         refused = self._move_process(Process(), cpus, pinned_too)
-        for helper in _helpers_of(Process()):
+        for helper in Process().descendants(leave_out=_has_own_place):
             self._move_process(helper, helper_cpus or cpus, pinned_too=False)
         return refused
 
@@ -77,17 +77,11 @@ def set_mask(thread: int, cpus: frozenset[int]) -> bool:
     return True
 
 
-def _helpers_of(parent: Process) -> list[Process]:
-    """The descendants that work for a process, such as its data loaders."""
-    helpers = []
-    for child in parent.children():
-        if not _has_own_place(child):
-            helpers += [child, *_helpers_of(child)]
-    return helpers
-
-
 def _has_own_place(child: Process) -> bool:
-    """Whether a child has named a GPU, starts ranks, or was given a local rank or GPUs that differ from ours."""
+    """Whether a child has named a GPU, starts ranks, or was given a local rank or GPUs that differ from ours.
+
+    Any other child is a helper: it works for this process, as a data loader does.
+    """
     command = child.command()
     if has_posted_itself(child) or launcher_in(command) or launcher_in(command[1:]):
         return True

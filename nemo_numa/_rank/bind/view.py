@@ -37,7 +37,6 @@ class View:
         self.runtime_addresses = runtime_addresses
         self.values = options.merge(handoff.arguments, environ, handoff.submitted)
         self.follows = not options.says(self.values, "follow", "off")
-        self.stops_on_error = not options.says(self.values, "on_error", "warn")
         self.bad_numbers: NumaError | None = None
         try:
             self.given = identify(environ)
@@ -92,7 +91,6 @@ class View:
         may_be_lone = (given.launcher is None or given.local_size == 1) and not is_multiprocessing_worker()
         return Role(
             is_rank=identity.launcher is not None,
-            stops_on_error=self.stops_on_error,
             follows=self.follows,
             gpu_nodes=gpu_nodes,
             gpus_per_rank=planner.gpus_per_rank,

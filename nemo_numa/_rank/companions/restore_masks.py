@@ -7,7 +7,6 @@ pod that has no exclusive CPUs. This process is in the same cpuset, so its own m
 import contextlib
 import os
 import time
-from collections.abc import Iterator
 
 from ..bind import log
 from ..bind.kernel import mask_of, whole_cpuset
@@ -73,20 +72,13 @@ def _is_running(stat: int) -> bool:
 
 
 def _restore(rank: Process, cpus: frozenset[int], helper_cpus: frozenset[int], cpuset: frozenset[int]) -> None:
+    """A descendant that has bound itself has its own restorer."""
     for _pass in range(2):  # A thread that isn't restored yet may start another thread meanwhile.
-        for process in _family(rank):
+        for process in (rank, *rank.descendants(leave_out=own_record_of)):
             for thread in process.threads():
                 if mask_of(thread) == cpuset:
                     with contextlib.suppress(OSError):
                         os.sched_setaffinity(thread, cpus if process is rank else helper_cpus)
-
-
-def _family(process: Process) -> Iterator[Process]:
-    """A process and its descendants, except those that have bound themselves and so have their own restorer."""
-    yield process
-    for child in process.children():
-        if not own_record_of(child):
-            yield from _family(child)
 
 
 def _file_id(path: str) -> tuple[int, int] | None:

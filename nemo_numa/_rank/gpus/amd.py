@@ -35,19 +35,17 @@ def _gpu_nodes(tree: Tree) -> list[kfd.KfdNode]:
     return [node for node in kfd.read_kfd_nodes(tree).values() if node.is_gpu]
 
 
-def _open_nodes(tree: Tree) -> list[kfd.KfdNode]:
-    """The runtime counts only the GPUs that it may open."""
-    return [node for node in _gpu_nodes(tree) if node.properties and tree.can_open(node.render_node) is not False]
-
-
 def with_gpus(machine: Machine, tree: Tree, environ: Mapping[str, str], timeout: float) -> Machine:
-    gpus = tuple(kfd.read_gpu(tree, node) for node in _open_nodes(tree))
+    """The runtime counts only the GPUs that it may open."""
+    nodes = [node for node in _gpu_nodes(tree) if node.properties and tree.can_open(node.render_node) is not False]
+    gpus = tuple(kfd.read_gpu(tree, node) for node in nodes)
     if not gpus:
         cause = "no AMD GPU's render node under /dev/dri can be opened"
         remedy = "give the job /dev/kfd and /dev/dri, and the group that owns them (render or video)"
         return replace(machine, no_driver=Notice("no-driver", cause, remedy))
     visible = visible_indices(environ, gpus)
-    return replace(machine, gpus=gpus, visible=visible, by_id=names_ids(environ), list_variables=LIST_VARIABLES)
+    by_id = all(entry.strip().upper().startswith("GPU-") for entry in (device_list(environ) or "").split(","))
+    return replace(machine, gpus=gpus, visible=visible, by_id=by_id, list_variables=LIST_VARIABLES)
 
 
 def host_gpus(tree: Tree) -> tuple[Gpu, ...]:
@@ -73,10 +71,8 @@ def host_gpus(tree: Tree) -> tuple[Gpu, ...]:
 
 def runtime_addresses() -> tuple[str, ...]:
     """ROCm's order follows from the variables as the program has them now."""
-    tree = Tree()
-    nodes = _open_nodes(tree)
-    visible = visible_indices(os.environ, tuple(kfd.read_gpu(tree, node) for node in nodes))
-    return tuple(nodes[index].address for index in (range(len(nodes)) if visible is None else visible))
+    machine = with_gpus(Machine({}), Tree(), os.environ, timeout=0)
+    return tuple(str(gpu.location.address) for gpu in machine.visible_gpus)
 
 
 def _lists(environ: Mapping[str, str]) -> tuple[str | None, str | None]:
@@ -90,10 +86,6 @@ def device_list(environ: Mapping[str, str]) -> str | None:
         return inner if outer is None else outer
     entries = {str(place): entry for place, entry in enumerate(outer.split(","))}
     return ",".join(entries.get(entry, entry) for entry in inner.split(","))
-
-
-def names_ids(environ: Mapping[str, str]) -> bool:
-    return all(entry.strip().upper().startswith("GPU-") for entry in (device_list(environ) or "").split(","))
 
 
 def visible_indices(environ: Mapping[str, str], gpus: tuple[Gpu, ...]) -> tuple[int, ...] | None:

@@ -35,10 +35,9 @@ def with_gpus(machine: Machine, tree: Tree, environ: Mapping[str, str], timeout:
     # By default CUDA puts the fastest GPU first, which agrees with the order of addresses only for GPUs of one model.
     order_known = environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(models) < 2
     machine = replace(machine, gpus=tuple(gpus), order_known=order_known)
-    if devices is not None:
-        machine.visible = visible_indices(devices, machine.gpus)
-        if names_ids(devices):
-            machine.by_id = machine.order_known = True
+    machine.visible = visible_indices(devices, machine.gpus)
+    if names_ids(devices):
+        machine.by_id = machine.order_known = True
     if any(gpu.lost or gpu.partitioned for gpu in gpus):
         machine = with_doubts(machine, tree)
     return machine

@@ -6,6 +6,7 @@ import re
 from ..errors import raise_if_from_program
 from ..idsets import parse_list
 from ..machine import Limits
+from .process import Process
 from .tree import Tree
 
 _NO_LIMIT = 1 << 60  # cgroup v1 spells "max" as a number just below 2**63.
@@ -17,8 +18,7 @@ def read_limits(tree: Tree, online: frozenset[int]) -> Limits:
 
 
 def read_memory_nodes(tree: Tree, pid: int | str = "self") -> frozenset[int] | None:
-    status = tree.optional(f"/proc/{pid}/status", str) or ""
-    return parse_list(status.partition("Mems_allowed_list:")[2].partition("\n")[0]) or None
+    return parse_list(Process(pid, tree.root).status("Mems_allowed_list")) or None
 
 
 def widest_mask(online: frozenset[int]) -> frozenset[int]:
@@ -42,12 +42,13 @@ def read_groups(tree: Tree, pid: int | str = "self") -> str:
     return tree.optional(f"/proc/{pid}/cgroup", str) or ""
 
 
-def kubelet_can_erase_masks(tree: Tree) -> bool:
-    """Whether this is a pod, on a kernel that forgets a thread's affinity whenever its cpuset is rewritten."""
+def kubelet_can_erase_masks_of(process: Process) -> bool:
+    """Whether the process is in a pod, on a kernel that forgets a thread's mask whenever its cpuset is rewritten."""
     if not kernel_forgets_masks(os.uname().release):
         return False
-    has_kubelets_file = os.path.exists(f"{tree.root}/dev/termination-log")
-    return has_kubelets_file or "KUBERNETES_SERVICE_HOST" in os.environ or "kubepods" in read_groups(tree)
+    environ = os.environ if process.pid == os.getpid() else process.environment() or {}
+    has_kubelets_file = os.path.exists(process.path("root/dev/termination-log"))
+    return has_kubelets_file or "KUBERNETES_SERVICE_HOST" in environ or "kubepods" in (process.read("cgroup") or "")
 
 
 def kernel_forgets_masks(release: str) -> bool:

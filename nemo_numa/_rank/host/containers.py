@@ -10,7 +10,8 @@ import re
 from dataclasses import dataclass
 
 from ..idsets import parse_list
-from .cgroup import group_folders, kernel_forgets_masks, read_groups
+from .cgroup import group_folders
+from .cgroup import kubelet_can_erase_masks_of as kubelet_can_erase_masks_of
 from .process import Process
 from .tree import Tree
 
@@ -29,17 +30,6 @@ def inner_pid(process: Process) -> int:
     """The PID that the process has inside its container."""
     pids = process.status("NSpid").split()
     return int(pids[-1]) if pids else process.pid
-
-
-def kubelet_can_erase_masks_of(process: Process) -> bool:
-    """`cgroup.kubelet_can_erase_masks`, for another process."""
-    if not kernel_forgets_masks(os.uname().release):
-        return False
-    return (
-        os.path.exists(process.path("root/dev/termination-log"))
-        or "KUBERNETES_SERVICE_HOST" in (process.environment() or {})
-        or "kubepods" in read_groups(Tree(), process.pid)
-    )
 
 
 def find_cpuset_file(pid: int) -> str | None:

@@ -3,6 +3,7 @@
 Only commands need these, so this file is not carried into a rank.
 """
 
+import re
 from dataclasses import dataclass
 
 from .devices import DEVICES, as_address, read_location
@@ -52,12 +53,8 @@ class Usage:
 def read_usage(tree: Tree, node: int) -> Usage:
     """The sizes are zero where the kernel doesn't give them."""
     meminfo = tree.optional(f"{NODES}/node{node}/meminfo", str) or ""
-    sizes = {}
-    for line in meminfo.splitlines():
-        label, _, size = line.partition(":")  # Such as "Node 0 MemFree:    1024 kB".
-        kib = size.strip().removesuffix(" kB")
-        if size.endswith("kB") and kib.isdecimal():
-            sizes[label.rpartition(" ")[2]] = int(kib) * 1024
+    entries = re.findall(r"(\S+):\s*(\d+) kB", meminfo)  # Such as "Node 0 MemFree:    1024 kB".
+    sizes = {label: int(kib) * 1024 for label, kib in entries}
     file_cache = sizes.get("Active(file)", 0) + sizes.get("Inactive(file)", 0)
     available = sizes.get("MemFree", 0) + file_cache + sizes.get("SReclaimable", 0)
     return Usage(sizes.get("MemTotal", 0), file_cache, available)

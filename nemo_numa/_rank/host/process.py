@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..errors import raise_if_from_program
 from .tree import Tree
@@ -78,6 +78,13 @@ class Process:
             for pid in (self.read(f"task/{thread}/children") or "").split():
                 children.append(Process(pid, self._root))
         return children
+
+    def descendants(self, leave_out: Callable[[Process], object]) -> Iterator[Process]:
+        """The children, their children and so on. A process that is left out takes its own descendants along."""
+        for child in self.children():
+            if not leave_out(child):
+                yield child
+                yield from child.descendants(leave_out)
 
     def ancestors(self) -> Iterator[Process]:
         """The parent, then the grandparent, and so on."""

@@ -18,7 +18,6 @@ class Tree:
 
     def __init__(self, root: str = "") -> None:
         self.root = root.rstrip("/")
-        self._lists: dict[str, frozenset[int]] = {}
 
     def read_bytes(self, path: str) -> bytes:
         descriptor = os.open(self.root + path, os.O_RDONLY | os.O_NONBLOCK)
@@ -83,9 +82,7 @@ class Tree:
         return self.value(mask_path, self.parse_mask) if cpus is None else cpus
 
     def parse_list(self, text: str) -> frozenset[int]:
-        if text not in self._lists:  # All the devices of a node have the same list.
-            self._lists[text] = parse_list(text)
-        return self._lists[text]
+        return parse_list(text)
 
     def parse_mask(self, text: str) -> frozenset[int]:
         return parse_mask(text)
