@@ -1,10 +1,12 @@
 """The zip that travels with a job: `_rank` as plain source, and py-libnuma. Python imports straight from it."""
 
+import ast
 import base64
 import functools
 import hashlib
 import importlib.metadata
 import io
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -15,7 +17,6 @@ from nemo_numa._rank.errors import EXIT_UNBOUND, InputError
 from nemo_numa._rank.follow.process import PREAMBLE_TITLE
 from nemo_numa._rank.interpreter import FOLDER
 from nemo_numa._rank.version import VERSION
-from nemo_numa._submit.stripping import without_comments
 
 RANK_FOLDER = "nemo_numa/_rank"  # Within the zip.
 CARRIED_PACKAGE = "_nemo_numa"  # Never `nemo_numa`, because the program may import another release by that name.
@@ -79,6 +80,26 @@ def _py_libnuma_files() -> dict[str, bytes]:
         elif file.name == "LICENSE":
             files[f"{CARRIED_COPY}/LICENSE"] = file.read_binary()
     return files
+
+
+def without_comments(source: str) -> str:
+    """A module's source without its comments and docstrings.
+
+    Every other character keeps its line, so a traceback from a carried rank points to the right place in the real file.
+    """
+    lines = source.split("\n")
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            row, column = token.start
+            lines[row - 1] = lines[row - 1][:column].rstrip()
+
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            docstring = node.body[0]
+            first, last = docstring.lineno - 1, docstring.end_lineno or docstring.lineno
+            # An empty string stays, because the docstring may be the whole body.
+            lines[first:last] = [lines[first][: docstring.col_offset] + '""', *[""] * (last - first - 1)]
+    return "\n".join(lines)
 
 
 def _zipped(files: Mapping[str, bytes]) -> bytes:

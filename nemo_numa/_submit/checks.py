@@ -1,5 +1,8 @@
 """Refusing at submission what would fail after the wait in the queue. Each `script` is a `BoundScript`."""
 
+import copy
+import shutil
+import tempfile
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +16,8 @@ from nemo_numa._rank.variables import SITE_VARIABLE
 from nemo_numa._submit import executors
 from nemo_numa._submit.lost_hook import how_hook_is_lost
 from nemo_numa._submit.visible_commands import commands_of, shell_commands
+
+_LAUNCH_SCRIPT_ROOM = 2048  # Lepton's executor adds a short script to the folder, after we have measured it.
 
 
 def check_on_executor(script: Any, executor: Any) -> None:
@@ -108,3 +113,35 @@ def _mismatch(ranks: int | None, gpus: int, settings: Settings) -> str | None:
             "Lower nprocs_per_node, or set ranks_per_gpu or numa_nodes"
         )
     return None
+
+
+def check_room(executor: Any, task_arguments: list[str]) -> None:
+    """Lepton and DGX Cloud ship a job's folder inside a command. Our files, which are in it by now, must leave room."""
+    if not executors.ships_in_command(executor):
+        return
+    if executors.is_lepton(executor):
+        size = _command_size(executor, with_job_folder=True) + _LAUNCH_SCRIPT_ROOM + len(" ".join(task_arguments))
+        if size >= executors.ARGUMENT_LIMIT:
+            cause = (
+                "LeptonExecutor ships the job's folder in one argument, which holds 128 KiB, "
+                f"and with nemo_numa's zip the folder needs {size // 1024} KiB"
+            )
+            raise InputError("job-too-large", cause, f"package fewer files, or {executors.USE_INSTALLED}")
+    elif _command_size(executor, with_job_folder=False) <= executor.MAX_ARGS_CHARS:  # A larger job is split anyway.
+        cause = (
+            "DGXCloudExecutor can ship this job with one workload. With nemo_numa's zip it would need about twenty, "
+            "one after the other, and the job's files would no longer be executable"
+        )
+        remedy = f"{executors.USE_INSTALLED}. Or submit from inside the cluster, with launched_from_cluster=True"
+        raise InputError("job-too-large", cause, remedy)
+
+
+def _command_size(executor: Any, *, with_job_folder: bool) -> int:
+    """The length of the command that would ship the packager's files. The executor's own code makes both."""
+    with tempfile.TemporaryDirectory() as folder:
+        if with_job_folder:
+            shutil.copytree(executor.job_dir, folder, dirs_exist_ok=True)
+        trial = copy.copy(executor)
+        trial.job_dir = folder
+        trial.package(trial.packager, job_name=trial.job_name)
+        return len("".join(trial.copy_directory_data_command(folder, executor.job_dir)))

@@ -16,8 +16,8 @@ from nemo_run.config import Script
 
 from nemo_numa._rank import options
 from nemo_numa._rank.errors import InputError
-from nemo_numa._submit import cloud_shipping, executors, nemo_run_internals, preamble
-from nemo_numa._submit.checks import check_on_executor, refuse_launcher
+from nemo_numa._submit import executors, nemo_run_internals, preamble
+from nemo_numa._submit.checks import check_on_executor, check_room, refuse_launcher
 from nemo_numa._submit.job_files import JobFiles
 from nemo_numa._submit.original import Original
 from nemo_numa._submit.partials import partial_fields, ship_partial
@@ -97,7 +97,7 @@ class BoundScript(Script):  # type: ignore[misc]
     def _carried_command(self, original: Original, files: JobFiles) -> list[str]:
         """NeMo-Run gives torchrun only the command's first word, so the file that the word names holds the rest."""
         path = files.write_preamble(self._flags(), original.under_torchrun())
-        cloud_shipping.check_room(files.executor, self.args)
+        check_room(files.executor, self.args)
         if executors.may_drop_permissions(files.executor) and executors.uses_torchrun(files.executor):
             self.entrypoint = "python"  # With any other entrypoint, torchrun needs the preamble to be executable.
             self.checksums = self._checksums()

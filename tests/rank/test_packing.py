@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from nemo_numa._submit import archive
-from nemo_numa._submit.stripping import without_comments
+from nemo_numa._submit.archive import without_comments
 from tests.launchers.host import sandbox
 from tests.support.paths import ROOT
 from tests.support.standins import WHERE, assert_refused, log_fields, write_preamble
