@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -91,20 +92,19 @@ class Runner:
         try:
             with writing(unfinished, ANOTHER_FOLDER), open(unfinished, "ab", buffering=0) as output:
                 with ProcessTree() as tree:
-                    clock = _RunClock()
+                    began = time.perf_counter()
                     job = tree.start(self._command, environment, output)
-                    threading.Thread(target=clock.stop_after, args=[job.wait], daemon=True).start()
                     try:
-                        reached_limit = self._watch(tree, clock, metric, output, side)
+                        wall_time = self._watch(tree, job, began, metric, output, side)
                     finally:
-                        if not clock.stopped.is_set():
+                        if job.returncode is None:
                             programs = program_names(tree.processes())
                 self._warn_of_survivors(tree)
-                if not reached_limit:
+                if wall_time is not None:
                     if code := exit_code(job):
                         cause = f"the command exited with {code} with {side.in_words}"
                         raise NumaError("run-failed", cause, f"see its output in {unfinished}")
-                    output.write(f"\n{WALL_TIME_LINE}{clock.seconds:.6f}\n".encode())
+                    output.write(f"\n{WALL_TIME_LINE}{wall_time:.6f}\n".encode())
         except (NumaError, Stopped):
             self._warn_if_job_is_left(unfinished, programs)
             raise
@@ -128,34 +128,37 @@ class Runner:
             variables |= {"TTY_COMPATIBLE": "1", "COLUMNS": "400"}
         return variables
 
-    def _watch(self, tree: ProcessTree, clock: _RunClock, metric: Metric, output: IO[bytes], side: Side) -> bool:
-        """Wait until the command exits or reaches a limit. Returns whether it reached a limit."""
+    def _watch(
+        self, tree: ProcessTree, job: subprocess.Popen[bytes], began: float, metric: Metric, log: IO[bytes], side: Side
+    ) -> float | None:
+        """Wait until the command exits, and return its wall time. Returns None if it reaches a limit first."""
         limits = self._limits
-        if not limits.are_set:
-            while not clock.stopped.wait(_POLL_SECONDS):
-                tree.reap_orphans()
-            return False
-
-        with open(output.name, encoding="utf-8", errors="replace") as log:
-            counter = _StepCounter(log, metric)
+        # A join returns as soon as the command exits, where `job.wait(timeout)` would be up to 50 ms late.
+        waiter = threading.Thread(target=job.wait, daemon=True)
+        waiter.start()
+        with open(log.name, encoding="utf-8", errors="replace") as reader:
+            counter = _StepCounter(reader, metric)
             while True:
-                has_exited = clock.stopped.wait(_POLL_SECONDS)
+                waiter.join(_POLL_SECONDS)
+                has_exited = job.returncode is not None
+                seconds = time.perf_counter() - began
                 tree.reap_orphans()
-                counter.update(clock.seconds)
-                self._progress.steps_counted(counter.steps)
+                if limits.are_set:
+                    counter.update(seconds)
+                    self._progress.steps_counted(counter.steps)
                 if limits.steps and counter.steps >= limits.steps:
-                    output.write(end_line(counter.metric, counter.metric.skip + limits.steps).encode())
-                    return True
+                    log.write(end_line(counter.metric, counter.metric.skip + limits.steps).encode())
+                    return None
                 if has_exited:
-                    return False
-                is_overdue = limits.step_timeout and clock.seconds - counter.last_value_at > limits.step_timeout
-                is_out_of_time = limits.seconds and clock.seconds >= limits.seconds
+                    return seconds
+                is_overdue = limits.step_timeout and seconds - counter.last_value_at > limits.step_timeout
+                is_out_of_time = limits.seconds and seconds >= limits.seconds
                 if is_overdue or (is_out_of_time and not counter.steps):
                     flag = "--step-timeout" if is_overdue else "--seconds"
-                    raise counter.too_few_steps(clock.seconds, side, flag)
+                    raise counter.too_few_steps(seconds, side, flag)
                 if is_out_of_time:
-                    output.write(end_line(counter.metric, None).encode())
-                    return True
+                    log.write(end_line(counter.metric, None).encode())
+                    return None
 
     def _warn_of_survivors(self, tree: ProcessTree) -> None:
         if pids := [process.pid for process in tree.processes()]:
@@ -166,24 +169,6 @@ class Runner:
         if warning.code not in self.warnings:
             self.warnings[warning.code] = warning
             self._progress.warn(warning)
-
-
-class _RunClock:
-    """A run's wall time. A thread stops the clock, so that the time doesn't depend on how often we look."""
-
-    def __init__(self) -> None:
-        self._began = time.perf_counter()
-        self._ended: float | None = None
-        self.stopped = threading.Event()
-
-    @property
-    def seconds(self) -> float:
-        return (self._ended or time.perf_counter()) - self._began
-
-    def stop_after(self, wait: Callable[[], object]) -> None:
-        wait()
-        self._ended = time.perf_counter()
-        self.stopped.set()
 
 
 class _StepCounter:
