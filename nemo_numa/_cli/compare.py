@@ -62,9 +62,9 @@ def compare(
     measure = choose_metric(metric, skip, average, higher_is_better)
     sides = Sides(baseline or ["off"], candidate or ["on"])
     limits = RunLimits(measure, steps, seconds, step_timeout)
-    if bool(command) == bool(off or on):
-        cause = f"compare takes a command or logs, and got {'both' if command else 'neither'}"
-        raise InputError("bad-option", cause, "give either -- CMD, or --off and --on with each pattern in quotes")
+    if bool(command) == bool(off or on) or bool(off) != bool(on):
+        cause = "compare takes either a command, or the logs of both sides"
+        raise InputError("bad-option", cause, "give -- CMD, or both --off and --on with each pattern in quotes")
     if svg is not None:
         _check_svg(svg, as_json, log_dir, expand([*(off or ()), *(on or ())]))
 
@@ -114,10 +114,9 @@ def _deliver(result: Comparison, as_json: bool, svg: str | None) -> None:
         if svg is not None and result.runs:
             save_text(svg, draw(result))
     except InputError as unwritten:
-        folder = result.log_dir or result.scratch_dir
-        if folder is None:
+        if result.log_dir is None:
             raise
-        remedy = f"the runs are kept in {folder}; compare them with --off and --on"
+        remedy = f"the runs are kept in {result.log_dir}; compare them with --off and --on"
         raise InputError(unwritten.code, unwritten.cause, remedy) from None
 
 
@@ -141,7 +140,7 @@ def _show(result: Comparison) -> None:
     if result.interrupted:
         finished = counted(len(result.runs_of(sides.baseline)), f"finished {sides.round_name}")
         say(f"Interrupted after {finished}.", "yellow")
-    if result.log_dir:
+    if result.log_dir and not result.logs_are_scratch:
         say(f"The logs are in {result.log_dir}")
     for sentence in result.limits_in_words():
         say(sentence)

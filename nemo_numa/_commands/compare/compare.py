@@ -19,9 +19,11 @@ from nemo_numa._rank.errors import InputError, NumaError, counted
 
 def compare_logs(off: Sequence[str], on: Sequence[str], metric: Metric, sides: Sides, steps: int | None) -> Comparison:
     """Each entry is one run's log, or a pattern for several. Nothing says that these runs were made in pairs."""
-    if not (off and on):
-        raise InputError("bad-option", "logs are given for only one side", "give both --off and --on")
-    logs = [(sides.baseline, path) for path in expand(off)] + _candidates_logs(on, sides)
+    entries_by_side = [off, *([pattern] for pattern in on)] if sides.has_several_candidates else [off, on]
+    if len(entries_by_side) != len(sides.all):
+        cause = f"there are {len(sides.candidates)} candidates, and --on is given {counted(len(on), 'time')}"
+        raise InputError("bad-option", cause, "give --on one quoted pattern for each candidate, in their order")
+    logs = [(side, path) for side, entries in zip(sides.all, entries_by_side, strict=True) for path in expand(entries)]
     seen = set()
     for _, path in logs:
         real_path = os.path.realpath(path)
@@ -36,35 +38,24 @@ def compare_logs(off: Sequence[str], on: Sequence[str], metric: Metric, sides: S
     return result
 
 
-def _candidates_logs(on: Sequence[str], sides: Sides) -> list[tuple[Side, str]]:
-    if not sides.has_several_candidates:
-        return [(sides.candidates[0], path) for path in expand(on)]
-    if len(on) != len(sides.candidates):
-        cause = f"there are {len(sides.candidates)} candidates, and --on is given {counted(len(on), 'time')}"
-        raise InputError("bad-option", cause, "give --on one quoted pattern for each candidate, in their order")
-    return [(side, path) for side, pattern in zip(sides.candidates, on, strict=True) for path in expand([pattern])]
-
-
 def compare_command(
     runner: Runner, metric: Metric, sides: Sides, *, pairs: int, warm_up_runs: int, log_dir: Path | None
 ) -> Comparison:
-    """Without `log_dir`, the logs are kept only if the runs end early."""
+    """Without `log_dir`, the logs are kept only if the command has started and the runs end early."""
     folder = _log_folder(log_dir)
-    result = Comparison(metric, sides, paired=True)
+    result = Comparison(metric, sides, paired=True, log_dir=folder)
     try:
         with stop_signals_raise():
             for number in range(1, warm_up_runs + 1):
                 runner.run(f"warm-up {number}", sides.in_running_order[0], metric, folder / f"warm-up-{number}.log")
             _run_rounds(runner, result, pairs, folder)
+        result.logs_are_scratch = not log_dir
     except Stopped:
         result.interrupted = True
     except NumaError as error:
         result.error = error
+        result.logs_are_scratch = error.code == "cannot-start" and not (log_dir or result.runs)
     result.run_warnings = list(runner.warnings.values())
-    if log_dir or _logs_explain_an_early_end(result):
-        result.log_dir = folder
-    else:
-        result.scratch_dir = folder
     return result
 
 
@@ -81,12 +72,6 @@ def _run_rounds(runner: Runner, result: Comparison, rounds: int, folder: Path) -
         if len(this_round) == len(sides.all):
             result.runs += this_round
             this_round = []
-
-
-def _logs_explain_an_early_end(result: Comparison) -> bool:
-    if result.error:
-        return bool(result.runs) or result.error.code != "cannot-start"
-    return result.interrupted
 
 
 def expand(entries: Sequence[str]) -> list[str]:

@@ -32,8 +32,8 @@ class Comparison:
     paired: bool
     runs: list[tuple[Side, Run]] = field(default_factory=list)
     metric_was_picked: bool = False
-    log_dir: Path | None = None  # Where the logs that we wrote are kept.
-    scratch_dir: Path | None = None  # Where the logs are instead, if they are needed only until the result is out.
+    log_dir: Path | None = None  # Where the logs that we wrote are.
+    logs_are_scratch: bool = False  # Those logs are needed only until the result is out.
     interrupted: bool = False
     error: NumaError | None = None  # What ended the runs early. The rounds before the error still count.
     run_warnings: list[Notice] = field(default_factory=list)
@@ -107,11 +107,8 @@ class Comparison:
             return []
         made = min(len(self.runs_of(side)) for side in self.sides.all)
         unit = self.sides.round_name
-        could_have_missed = f"These runs could have missed a gain of up to {missed:.1%}."
-        if needed <= made:
-            return [could_have_missed, f"At this noise, {made} {unit}s are enough to find a gain of {_SMALL_GAIN:.0%}."]
         return [
-            could_have_missed,
+            f"These runs could have missed a gain of up to {missed:.1%}.",
             f"At this noise, about {counted(needed, unit)} would find a gain of {_SMALL_GAIN:.0%} four times in five"
             f" (this result has {made}).",
         ]
@@ -133,8 +130,8 @@ class Comparison:
         return warnings
 
     def discard_scratch(self) -> None:
-        if self.scratch_dir:
-            shutil.rmtree(self.scratch_dir, ignore_errors=True)
+        if self.log_dir and self.logs_are_scratch:
+            shutil.rmtree(self.log_dir, ignore_errors=True)
 
     def as_json(self) -> dict[str, Any]:
         """The keys at the top level describe the first candidate of the ranking."""
@@ -165,5 +162,5 @@ class Comparison:
             "binding": "on" if side.bound else "off",
             "value": run.value,
             "samples": run.samples,
-            "log": None if self.scratch_dir else run.log,
+            "log": None if self.logs_are_scratch else run.log,
         }

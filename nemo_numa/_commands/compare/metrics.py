@@ -123,10 +123,8 @@ def choose_metric(
 ) -> Metric:
     """`text` is a preset's name, or a regular expression with one group."""
     metric = PRESETS.get(text) or Metric(text, None, _users_pattern(text), higher_is_better=higher_is_better)
-    if higher_is_better and metric.candidates:
-        raise InputError("bad-metric", "--metric auto knows which direction is better", "drop --higher-is-better")
     if higher_is_better and not metric.higher_is_better:
-        raise InputError("bad-metric", f"a higher {metric.name} is not better", "drop --higher-is-better")
+        raise InputError("bad-metric", f"--metric {text} knows which direction is better", "drop --higher-is-better")
     if metric.is_wall_time and skip:
         raise InputError("bad-metric", "--skip drops steps, and wall time has none", "use --warm-up-runs, or --metric")
     if average not in ("median", "mean"):

@@ -83,11 +83,7 @@ def _no_values(metric: Metric, series: Series, log_name: str, suggested_preset: 
         return InputError(
             "no-metric", f"{cause}, and the first {metric.skip} are warm-up", "run more steps, or lower --skip"
         )
-    if metric.candidates:
-        presets = ", ".join(str(candidate.preset) for candidate in metric.candidates)
-        cause = f"{log_name} has no step times in a form that --metric auto knows ({presets})"
-        return InputError("no-metric", cause, r"give --metric a regular expression, such as 'step took ([\d.]+)'")
-    remedy = "give a --metric that matches what the job prints"
+    remedy = r"give --metric a preset or a regular expression that matches the log, such as 'step took ([\d.]+)'"
     if suggested_preset:
         remedy = f"use --metric {suggested_preset}, which reads the step times in that log"
     return InputError("no-metric", f"{log_name} has no value of {metric.name}", remedy)

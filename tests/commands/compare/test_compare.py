@@ -273,7 +273,7 @@ def test_a_cut_gzip_is_not_taken_for_a_short_run():
 @pytest.mark.parametrize(
     ("flags", "word"),
     [
-        ("", "neither"),
+        ("", "either a command"),
         ("--off off-0.log off-1.log --on on-0.log", "quotes"),
         ("--off off-0.log", "both --off and --on"),
         ("--off off-0.log --on on-0.log", "no-metric"),
@@ -283,7 +283,7 @@ def test_a_cut_gzip_is_not_taken_for_a_short_run():
         ("--metric (loss) --off off-* --on on-*", "no positive number"),
         ("--metric ( true", "no regular expression"),
         ("--metric megatorn true", "megatron"),
-        ("--higher-is-better true", "not better"),
+        ("--higher-is-better true", "knows which direction"),
         ("--candidate cpu=node true", "is no setting"),
         ("--candidate cpus=fast true", "exclusive"),
         ("--baseline cpus=node --baseline cpus=socket true", "twice"),
