@@ -12,8 +12,8 @@ from nemo_numa._files.pasted import uncoloured
 from nemo_numa._rank.errors import InputError, Notice
 
 LINE_LIMIT = 16 * MIB
-PROGRAM_START = b"\x7fELF"  # A compiled program, such as a.out. Its start can be too full of NULs to look binary.
 
+_PROGRAM_START = b"\x7fELF"  # A compiled program, such as a.out. Its start can be too full of NULs to look binary.
 _ARCHIVE_STARTS = (b"PK\x03\x04", b"\x1f\x8b")  # zip, and gzip inside gzip. Both may hold plain text.
 _CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0b\x0e-\x1a\x1c-\x1f]")
 _ROTATION_HOLE = re.compile(rb"\A\0{4,}")  # A log that is truncated while in use starts with NULs.
@@ -23,12 +23,13 @@ _JSON = json.JSONDecoder(strict=False)
 
 
 class LogStream:
-    """A file, or standard input for `-`. `is_empty` and `damage` are known once the lines have been read."""
+    """A file, or standard input for `-`. `is_empty`, `is_program` and `damage` are known once it is read."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = inputs.display_name(path)
         self.is_empty = True
+        self.is_program = False
         self.damage: Notice | None = None
 
     def lines(self, *words: str) -> Iterator[str]:
@@ -74,7 +75,8 @@ class LogStream:
             encoding = json.detect_encoding(_ROTATION_HOLE.sub(b"", first))
             decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             text = decoder.decode(first)
-            if first.startswith((PROGRAM_START, *_ARCHIVE_STARTS)) or _is_binary(text[:4096]):
+            self.is_program = first.startswith(_PROGRAM_START)
+            if self.is_program or first.startswith(_ARCHIVE_STARTS) or _is_binary(text[:4096]):
                 raise inputs.not_text(self.name)
             yield text
             yield from map(decoder.decode, blocks)

@@ -8,7 +8,7 @@ from nemo_numa._commands.report.kills import KILL_WORDS, Kills
 from nemo_numa._commands.report.log_names import is_log_name
 from nemo_numa._files.inputs import unreadable
 from nemo_numa._logs.job_ranks import JobRanks, check_rank_count
-from nemo_numa._logs.log_stream import PROGRAM_START, LogStream, empty_log
+from nemo_numa._logs.log_stream import LogStream, empty_log
 from nemo_numa._logs.rank_lines import TAG_WORDS, RankLine, records_in
 from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError, Notice
@@ -21,8 +21,8 @@ _RAY_FOLDED = "x across cluster]"
 class LogFile:
     """What one file says."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, stream: LogStream) -> None:
+        self.path = stream.path
         self.ranks = JobRanks()
         self.kills = Kills()
         self.restarts: set[int] = set()  # The restart counts in its rank lines.
@@ -31,13 +31,12 @@ class LogFile:
         self._starts_following: dict[str, bool] = {}  # For each host, whether its first line has `status=following`.
         self._ends_following: dict[str, bool] = {}  # For each host with a rank, whether its last line has it.
 
-        stream = LogStream(path)
         for line in stream.lines(*TAG_WORDS, *KILL_WORDS):
             self._read(line)
         self.name = stream.name
         self.is_empty = stream.is_empty
         self.damage = stream.damage
-        self.modified = 0.0 if path == "-" else os.path.getmtime(path)
+        self.modified = 0.0 if self.path == "-" else os.path.getmtime(self.path)
 
         self.hosts = list(self._starts_following)
         followed_last = [host for host, ends_following in self._ends_following.items() if ends_following]
@@ -78,11 +77,12 @@ def read_logs(paths: Sequence[str]) -> tuple[list[LogFile], list[Notice]]:
             if (real_path := os.path.realpath(file)) in seen:  # Such as a link named latest.log.
                 continue
             seen.add(real_path)
+            stream = LogStream(file)
             try:
-                logs.append(LogFile(file))
+                logs.append(LogFile(stream))
             except InputError as error:
                 # A compiler's a.out matches *.out. Any other file that the user named may be a job's log.
-                if error.code != "binary-file" or not (is_folder or _is_program(file)):
+                if error.code != "binary-file" or not (is_folder or stream.is_program):
                     raise
                 refusals[file] = error
                 continue
@@ -96,13 +96,6 @@ def read_logs(paths: Sequence[str]) -> tuple[list[LogFile], list[Notice]]:
         return logs, []
     cause = f"skipped what is not text: {some(refusals)}"
     return logs, [Notice("skipped-files", cause, "if a job's log is among these files, unpack it first")]
-
-
-def _is_program(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(PROGRAM_START)) == PROGRAM_START
 
 
 def _logs_in_folder(path: str) -> list[str]:
