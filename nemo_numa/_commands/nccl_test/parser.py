@@ -71,8 +71,6 @@ class OutputParser:
             if is_debug_line:
                 text = _DEBUG_LINE.sub(_cell_before_host, text[:_LONGEST_LINE])
             self._read(text[-_LONGEST_LINE:])
-            if is_debug_line and self.results:
-                self.results[-1].has_debug_lines = True
             if self._unfinished:
                 self._unfinished.interrupted |= is_debug_line
                 self._unfinished.ends_in_space = message.endswith(" ")

@@ -66,7 +66,6 @@ class BenchmarkResult:
     failure: str | None = None
     folded: bool = False  # A terminal or an editor wrapped its rows.
     has_short_rows: bool = False  # Its rows lack their last columns.
-    has_debug_lines: bool = False  # NCCL's own lines are mixed into it.
 
     @property
     def label(self) -> str:
@@ -138,13 +137,9 @@ class BenchmarkResult:
         remedy = "use the log as it was written, with all its rows and columns"
         if self.has_short_rows and not self.folded:
             cause = f"the rows of {self.label} lack their last columns, so only the log's own average was judged"
-        elif self.rows_avg_busbw is None:
-            cause = f"{self.label} has no whole row, so only the log's own average was judged"
         else:
-            averages = f"average {self.rows_avg_busbw:.2f} GB/s and the log says {self.avg_busbw:g}"
-            cause = f"the rows of {self.label} {averages}, so some rows are lost"
-        if self.has_debug_lines and not self.has_short_rows:
-            remedy += ", and set NCCL_DEBUG_FILE to keep NCCL's lines out"
+            cause = f"some or all rows of {self.label} are lost, so only the log's own average was judged"
+            remedy += ". If NCCL's own lines are mixed into it, set NCCL_DEBUG_FILE to keep them out"
         return Notice("rows-missing", cause, remedy)
 
     def _timings(self) -> Iterator[Timing]:
