@@ -15,7 +15,12 @@ unused+=(
     "$cuda_site"/nvidia/cudnn/lib/libcudnn_{adv,cnn,engines,ext,heuristic,ops}"*"
     "$cuda_site/nvidia/cu13/lib/libnvrtc.alt.*" "$cuda_site/nvidia/cu13/lib/libcusolverMg.*"
     "$cuda_site/triton/backends/nvidia/bin" "$cuda_site/triton/backends/nvidia/lib"
-    "$cuda_site/torch/include"
+    "$cuda_site/torch/include" "$cuda_site/torch/lib/libtorch_cuda_linalg.so"
+    "$cuda_site/nvidia/cu13/lib/libnvperf_host.so" "$cuda_site/nvidia/nvshmem/lib/libnvshmem_device.*"
+)
+stripped+=(
+    "$cuda_site"/torch/lib/libtorch_{cpu,cuda}.so "$cuda_site/triton/_C/lib*.so"
+    "$cuda_site/jaxlib/libjax_common.so" "$cuda_site/jax_plugins/xla_cuda13/xla_cuda_plugin.so"
 )
 
 in_own_venv() {

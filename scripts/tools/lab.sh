@@ -4,6 +4,9 @@ tools+=(
     "from_conda_forge gcloud google-cloud-sdk"
     "unpacked_from_debian lab buildah docker-registry openssh-server runc shellcheck"
 )
-
-
-unused+=("gcloud/share/google-cloud-sdk-*/platform/gsutil" "gcloud/share/google-cloud-sdk-*/platform/bq")
+gcloud_sdk="gcloud/share/google-cloud-sdk-*"
+unused+=(
+    "$gcloud_sdk"/platform/{gsutil,bq,bundledpythonunix} "$gcloud_sdk/lib/googlecloudsdk/generated_clients/gapic_clients/*_v*"
+    "$gcloud_sdk/**/__pycache__" # The tests keep gcloud's bytecode in a folder of their own.
+    "gcloud/conda-meta" "gcloud/lib/libpython3.*"
+)
