@@ -37,12 +37,19 @@ def test_strict_bind_is_numactls_and_still_kills(rank):
     assert result.returncode == 137 and " memory=bind:0 " in result.stderr
 
 
-def test_locked_pages_are_local_on_a_node_that_is_full_of_file_cache(rank, tmp_path):
+@pytest.fixture
+def large_file(guest, tmp_path):
     with open(tmp_path / "data", "wb") as data:
         data.truncate(1 << 30)
+    yield tmp_path / "data"
+    # While the file's cache fills the nodes, a later test's pages may land on another node than the preferred one.
+    guest.run(["dd", f"if={tmp_path / 'data'}", "iflag=nocache", "count=0"]).check_returncode()
+
+
+def test_locked_pages_are_local_on_a_node_that_is_full_of_file_cache(rank, large_file):
     # After another test's kill, the kernel has given up on the node until a process itself reclaims memory there.
-    reclaim = f"numactl --membind=0 head -c 850M {shlex.quote(str(tmp_path / 'data'))} >/dev/null"
-    result = rank("locked", 96, tmp_path / "data", setup=reclaim)
+    reclaim = f"numactl --membind=0 head -c 850M {shlex.quote(str(large_file))} >/dev/null"
+    result = rank("locked", 96, large_file, setup=reclaim)
     assert result.returncode == 0, result.stderr
     pages = ast.literal_eval(result.stdout)
     assert pages[0] > 0.5 * sum(pages.values())  # scripts/bench-memory measures the share. memory=host gives none.

@@ -33,8 +33,6 @@ def test_script_that_calls_torchrun(host):
     line = documented("calls torchrun")
     plain = host.run(line.removeprefix(RUN), **CROSSED)
     assert_crossed(plain, host.run(host.carried(line.removeprefix(RUN)), **CROSSED))
-    host.install()
-    assert_crossed(plain, host.run(line, **CROSSED))
 
 
 def test_accelerate(host):

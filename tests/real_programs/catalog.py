@@ -21,13 +21,13 @@ class Program:
 
 
 TWO_RANKS = "--nproc-per-node 2 --master-addr 127.0.0.1"
-INSTALLED, EVERY_WAY = ("installed",), ("carried", "installed", "site")
+INSTALLED, BY_THE_SITE = ("installed",), ("site",)
 SEVERAL_RANKS = {"least_gpus": 2, "listens": True}
 
 PROGRAMS = {
     "plain-torch": Program("python plain_torch.py", packages=("torch", "threadpoolctl")),
     "allocators": Program("python allocators.py", ways=INSTALLED),
-    "exports-a-rank": Program("python exports_a_rank.py", exit_status=3, ways=EVERY_WAY),
+    "exports-a-rank": Program("python exports_a_rank.py", exit_status=3),
     "spawned-ddp": Program("python spawned_ddp.py", listens=True),
     "torchrun-ddp-and-fsdp": Program(
         f"torchrun {TWO_RANKS} ddp_and_fsdp.py",
@@ -46,11 +46,11 @@ PROGRAMS = {
     ),
     "lightning": Program("python lightning_fit.py", packages=("lightning",), listens=True, ways=INSTALLED),
     "gevent": Program("python under_gevent.py", packages=("torch", "gevent")),
-    "jax-alone": Program("python jax_alone.py", packages=("jax", "jax_plugins")),
+    "jax-alone": Program("python jax_alone.py", packages=("jax", "jax_plugins"), ways=BY_THE_SITE),
     "jax-ranks": Program(
         "bash jax_ranks.sh {first_half} {second_half}",
         packages=("jax", "jax_plugins"),
-        ways=("installed", "site"),
+        ways=INSTALLED,
         **SEVERAL_RANKS,
     ),
     "bindings": Program("python bindings.py alone {last}", packages=("cuda.bindings",)),

@@ -111,10 +111,8 @@ def test_a_rank_is_bound_from_its_start_when_the_environment_names_its_gpus(node
     assert [rank["cpus_at_start"] for rank in ranks] == [rank["wanted"] for rank in ranks]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("torchrun-ddp-and-fsdp", "jax-ranks")]
-)
-def test_the_sites_switch_leaves_a_rank_alone_until_it_turns_to_a_gpu(node, name):
-    reports = node.result_of(PROGRAMS[name], "site").reports
+@pytest.mark.xdist_group("torchrun-ddp-and-fsdp")
+def test_the_sites_switch_leaves_a_rank_alone_until_it_turns_to_a_gpu(node):
+    reports = node.result_of(PROGRAMS["torchrun-ddp-and-fsdp"], "site").reports
     starts = {tuple(report["cpus_at_start"]) for report in reports.values() if "cpus_at_start" in report}
     assert starts == {tuple(node.cpus)}

@@ -31,19 +31,25 @@ def test_dry_run_needs_no_cluster_and_leaves_a_preamble_that_binds(name, tmp_pat
     assert "code=bad-node" in output_of(sys.executable, preamble, env={"NEMO_NUMA_NODES": "999"}, code=78)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs_the_same_job(source, tmp_path):
-    if source == "wheel":
-        output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
-        [requirement] = tmp_path.glob("*.whl")
-    elif (ROOT / ".git").exists():
-        requirement = f"git+{ROOT.as_uri()}"
-    else:
+def install(requirement, venv):
+    """Into a new venv. Returns its Python and its nemo-numa."""
+    output_of(sys.executable, "-m", "venv", "--without-pip", venv)
+    output_of(sys.executable, "-m", "pip", "--python", venv, "install", "--quiet", requirement)
+    return venv / "bin/python", venv / "bin/nemo-numa"
+
+
+def test_installed_from_git_it_can_bind(tmp_path):
+    if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
+    _python, program = install(f"git+{ROOT.as_uri()}", tmp_path / "venv")
+    assert "Every rank can start." in output_of(program, "check", "--numa-nodes", "0", cwd=tmp_path)
+
+
+def test_installed_from_the_wheel_it_runs_the_same_job(tmp_path):
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
+    [wheel] = tmp_path.glob("*.whl")
     venv = tmp_path / "a venv"
-    python, program = venv / "bin/python", venv / "bin/nemo-numa"
-    output_of(sys.executable, "-m", "venv", venv)
-    output_of(python, "-m", "pip", "install", "--quiet", requirement)
+    python, program = install(wheel, venv)
 
     # The base install has the command line and bind(), and names the extra that anything else needs.
     assert "Every rank can start." in output_of(program, "check", "--numa-nodes", "0", cwd=tmp_path)

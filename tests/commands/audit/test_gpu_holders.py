@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.commands.audit.small_host import CPUS, GPUS, NEMO_NUMA, RANK
-from tests.support.standins import LONE_TASK, torchrun_env
+from tests.support.standins import LONE_TASK, SMALL_TORCH, torchrun_env
 
 pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="drift needs a second CPU")
 
@@ -115,3 +115,18 @@ def test_a_driver_that_hangs_is_only_a_warning(host, start):
     result = host.run([*NEMO_NUMA, "audit", pid], {"FAKE_NVML": "hang", "NEMO_NUMA_DRIVER_TIMEOUT": "0.2"})
     assert result.returncode == 0 and "timed out after 0.2 s" in result.stdout
     assert "(code=gpu-holders-unknown)" in result.stdout
+
+
+def test_followed_workers_are_found_with_and_without_the_drivers_list(start, audit):
+    bound, with_torch = [*RUN, "--memory=none", "--", *RANK], {"PYTHONPATH": SMALL_TORCH}
+    start([*bound, child("select=0", "hold=0"), child()], {**with_torch, **LONE_TASK}, node=None, ready=3)
+    second_rank = child("select=1", "hold=0,1", variables="LOCAL_RANK=1")
+    start([*bound, "select=0", "hold=0", second_rank], {**with_torch, "LOCAL_RANK": 0}, node=None, ready=2)
+    start([*bound, "hold=1"], torchrun_env(0, 2), node=None)
+
+    def bases(result):
+        return sorted((rank["numa_nodes"], rank["basis"], rank["verdict"]) for rank in result["ranks"])
+
+    followed = [([0], "marker", "ok"), ([0], "marker", "ok"), ([1], "marker", "ok")]
+    assert bases(audit()) == sorted([*followed, ([1], "gpu", "drift")])
+    assert bases(audit(env={"FAKE_HOLDERS": "/dev/null"})) == sorted([*followed, ([0], "marker", "ok")])

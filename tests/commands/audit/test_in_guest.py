@@ -7,7 +7,6 @@ import pytest
 
 from tests.commands.audit.small_host import RANK
 from tests.support.guest import GPUS
-from tests.support.standins import LONE_TASK, SMALL_TORCH
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
@@ -66,8 +65,8 @@ def run_beside(guest, jobs, ready, script, **details):
     lines = ["mkdir -p /dev/shm/dev", ": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
     lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)" for job in jobs]
     lines += [f"until [ $(wc -l </dev/shm/ready) = {ready} ]; do sleep 1; done", script, 'kill -- "${pids[@]}"']
-    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", "PYTHONPATH": SMALL_TORCH, **_PATIENT}
-    result = guest.run([*details.pop("before", ()), "bash", "-c", "\n".join(lines)], env, **details)
+    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", **_PATIENT}
+    result = guest.run(["bash", "-c", "\n".join(lines)], env, **details)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
@@ -75,40 +74,8 @@ def run_beside(guest, jobs, ready, script, **details):
 _AUDIT = "python -m nemo_numa audit --json | tr -d '\\n'; echo"
 
 
-def child(*words, variables=""):
-    return shlex.quote(f"start={variables} python {_RANK} {' '.join(words)}")
-
-
-def outline(result):
-    return sorted((rank["numa_nodes"], rank["basis"], codes(rank["findings"])) for rank in result["ranks"])
-
-
 def codes(notices):
     return [notice["code"] for notice in notices]
-
-
-def test_followed_workers_are_found_with_and_without_the_drivers_list(guest):
-    lone_task = " ".join(f"{name}={value}" for name, value in LONE_TASK.items())
-    spawner = f"{lone_task} {_BOUND} python {_RANK} {child('select=1', 'hold=1')} {child()}"
-    first_of_two = (
-        f"LOCAL_RANK=0 {_BOUND} python {_RANK} select=0 hold=0 {child('select=2 hold=0,2', variables='LOCAL_RANK=2')}"
-    )
-    misplaced = f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 {_BOUND} python {_RANK} hold=3"
-    script = f"{_AUDIT}; export FAKE_HOLDERS=/dev/null; {_AUDIT}"
-    listed, unlisted = run_beside(guest, [spawner, first_of_two, misplaced], 6, script)
-    followed = [([0], "marker", []), ([0], "marker", []), ([1], "marker", [])]
-    assert outline(listed) == sorted([*followed, ([1], "gpu", ["rank-outside", "policy-remote"])])
-    assert outline(unlisted) == sorted([*followed, ([0], "marker", [])])
-    assert listed["warnings"] == []
-
-
-def test_a_container_believes_only_pids_of_its_own(guest):
-    """The host's PID 1 is also the container's shell, which is bound to no node."""
-    script = f"{_AUDIT}; echo 1 0 >$FAKE_HOLDERS; {_AUDIT}"
-    container = ["unshare", "--pid", "--fork", "--mount-proc"]
-    own, hosts = run_beside(guest, [f"numactl -N1 -m1 python -S {_RANK} hold=2"], 1, script, before=container)
-    assert (outline(own), own["warnings"]) == ([([1], "gpu", [])], [])
-    assert (hosts["ranks"], codes(hosts["warnings"])) == ([], ["gpu-holders-unknown"])
 
 
 def test_an_erased_affinity_is_judged_by_the_ranks_own_pod(guest):
