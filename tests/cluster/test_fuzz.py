@@ -10,8 +10,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.fit.question import read_workload
-from nemo_numa._cluster.fit.report import fit
+from nemo_numa._cluster.fit.report import FitReport, fit_warnings, judge_and_score
 from nemo_numa._cluster.model.documents import parse_objects
 from nemo_numa._cluster.model.nodes import read_inventory
 from nemo_numa._cluster.model.quantity import format_quantity, parse_quantity
@@ -39,7 +40,9 @@ def answer(text):
         objects = parse_objects(text, "file")
         workload, _pod = read_workload(objects, "file", lambda *reference: None)
         for scheduler in Scheduler:
-            report = fit(workload, read_inventory(objects, scheduler))
+            inventory = read_inventory(objects, scheduler)
+            fits = judge_and_score(workload, inventory.nodes, scheduler, Strategy.MOST_ALLOCATED)
+            report = FitReport(scheduler, workload, fits, fit_warnings(workload, inventory))
             assert all(found["reason"] for found in json.loads(json.dumps(report.to_json()))["nodes"])
 
 

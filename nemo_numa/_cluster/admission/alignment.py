@@ -11,6 +11,7 @@ Zones = Sequence[Zone]
 ZonesById = dict[int, Zone]  # A model updates one such dict as it allocates.
 # The most sets of one width that are tried. 16 zones have at most this many, and by default a kubelet accepts 8 zones.
 MAX_SETS = 12_870
+MAX_SCORE = 100  # The most that a scheduler's plugin gives a node.
 
 
 class Verdict(str, Enum):

@@ -6,7 +6,7 @@ them in `gpuDetail`. The plugin ignores memory, init containers and the kubelet'
 
 from itertools import combinations, islice
 
-from nemo_numa._cluster.admission.alignment import MAX_SETS, Rejection, Zones, fewest_zones, take_in_order
+from nemo_numa._cluster.admission.alignment import MAX_SCORE, MAX_SETS, Rejection, Zones, fewest_zones, take_in_order
 from nemo_numa._cluster.admission.topology_match import Strategy
 from nemo_numa._cluster.gpus import NVIDIA
 from nemo_numa._cluster.model.nodes import ClusterNode
@@ -14,8 +14,6 @@ from nemo_numa._cluster.model.quantity import ONE, Amounts
 from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.model.workload import Container, ContainerRole, Workload
 from nemo_numa._cluster.names import Policy
-
-_MAX_SCORE = 100
 
 
 def _annotated(workload: Workload) -> bool:
@@ -117,4 +115,4 @@ def scores(workload: Workload, candidates: list[ClusterNode], _strategy: Strateg
             if not isinstance(placed, Rejection):
                 widths[node.name] = placed
     widest = max(widths.values(), default=0) or 1
-    return {name: _MAX_SCORE - _MAX_SCORE * width // widest for name, width in widths.items()}
+    return {name: MAX_SCORE - MAX_SCORE * width // widest for name, width in widths.items()}

@@ -5,7 +5,7 @@ The plugin acts only on single-numa-node nodes. There the pod, or each container
 
 from enum import Enum
 
-from nemo_numa._cluster.admission.alignment import Rejection, Zones
+from nemo_numa._cluster.admission.alignment import MAX_SCORE, Rejection, Zones
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import Amounts, is_extended, is_memory, peak, total, whole
 from nemo_numa._cluster.model.topology import Zone
@@ -13,7 +13,6 @@ from nemo_numa._cluster.model.workload import ContainerRole, Workload
 from nemo_numa._cluster.names import Policy
 
 ON_EVERY_NODE = ("cpu", "memory", "pods", "ephemeral-storage")
-_MAX_SCORE = 100
 _KUBELET_SETTING = {"cpu": "cpuManagerPolicy: static", "memory": "memoryManagerPolicy: Static"}
 
 
@@ -103,7 +102,7 @@ def _resource_score(request: int, free: int, strategy: Strategy) -> int:
     if not free or request > free:
         return 0
     counted = whole(request) if strategy is Strategy.MOST_ALLOCATED else whole(free) - whole(request)
-    return counted * _MAX_SCORE // whole(free)
+    return counted * MAX_SCORE // whole(free)
 
 
 def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> int:
@@ -121,7 +120,7 @@ def _lowest_zone_score(requests: Amounts, zones: Zones, strategy: Strategy) -> i
 def _score(workload: Workload, node: ClusterNode, strategy: Strategy) -> int:
     """The node's score, from 0 to 100. A pod that is not Guaranteed scores 100 everywhere."""
     if not workload.guaranteed:
-        return _MAX_SCORE
+        return MAX_SCORE
     topology = node.topology
     if topology is None or topology.policy is not Policy.SINGLE_NUMA_NODE:
         return 0

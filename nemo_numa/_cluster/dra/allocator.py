@@ -21,6 +21,10 @@ class AllocationResult:
     scheduler_error: str = ""  # An error on this node that can make the scheduler give up on the pod on all nodes.
 
 
+def cannot_tell(reason: str) -> AllocationResult:
+    return AllocationResult(Verdict.UNCHECKED, reason)
+
+
 class _Problem:
     """Claims that are not yet allocated, and one node's devices. The search knows both only by their numbers."""
 
@@ -53,15 +57,11 @@ class _Problem:
         with_free_devices = tuple(tuple(map(self._only_free, needs)) for needs in self._requests)
         if (solution := solve(with_free_devices, self._values)) is not None:
             if self.scheduler_error:
-                return AllocationResult(
-                    Verdict.UNCHECKED, f"the scheduler may stop with an error: {self.scheduler_error}"
-                )
+                return cannot_tell(f"the scheduler may stop with an error: {self.scheduler_error}")
             chosen = self._devices_by_request(solution)
             return AllocationResult(Verdict.FITS, f"there is room, such as {_describe_choice(chosen)}", chosen)
         if self._doubt:
-            return AllocationResult(
-                Verdict.UNCHECKED, f"the answer depends on a device that can't be judged: {self._doubt}"
-            )
+            return cannot_tell(f"the answer depends on a device that can't be judged: {self._doubt}")
         also = f"; also, {self.scheduler_error}" if self.scheduler_error else ""
         if solve(self._requests, self._values) is None:
             return AllocationResult(Verdict.NEVER, self._obstacle(self._requests, "match") + also)
@@ -181,10 +181,8 @@ def _answer_without_search(claim: Claim, catalog: DeviceCatalog) -> AllocationRe
                 continue
             if catalog.has_all_classes:
                 return AllocationResult(Verdict.NEVER, f"there is no DeviceClass {name}")
-            return AllocationResult(
-                Verdict.UNCHECKED, f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}"
-            )
-    return AllocationResult(Verdict.UNCHECKED, claim.doubt) if claim.doubt else None
+            return cannot_tell(f"the DeviceClass {name} is not known; save it with {SAVE_COMMAND}")
+    return cannot_tell(claim.doubt) if claim.doubt else None
 
 
 def allocate(
@@ -217,11 +215,9 @@ def allocate(
     except Unevaluable as error:
         return AllocationResult(Verdict.UNCHECKED, str(error), scheduler_error=str(error))
     except TooHard:
-        outcome = AllocationResult(
-            Verdict.UNCHECKED, "there are too many ways to choose the devices; the search was given up"
-        )
+        outcome = cannot_tell("there are too many ways to choose the devices; the search was given up")
     if outcome.answer is Verdict.FITS and not catalog.knows_use:
         reason = "the devices exist, but you may not list claims, so it is not known whether they are free"
-        outcome = AllocationResult(Verdict.UNCHECKED, reason)
+        outcome = cannot_tell(reason)
     devices = held | outcome.devices if outcome.devices else {}
     return replace(outcome, devices=devices, scheduler_error=problem.scheduler_error)

@@ -3,6 +3,7 @@
 Google's CEL library does the work. This module gives it the variables and functions that the scheduler has.
 """
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
@@ -155,9 +156,6 @@ def selects(selectors: Iterable[Selector], device: DraDevice) -> bool:
 def class_members(catalog: DeviceCatalog, class_name: str, devices: Iterable[DraDevice]) -> Iterator[DraDevice]:
     """The devices that surely belong to the class. A device on which a selector fails is left out."""
     for device in devices:
-        try:
-            is_member = selects(catalog.classes[class_name].selectors, device)
-        except (MissingKey, Unevaluable):
-            continue
-        if is_member:
-            yield device
+        with contextlib.suppress(MissingKey, Unevaluable):
+            if selects(catalog.classes[class_name].selectors, device):
+                yield device

@@ -1,7 +1,7 @@
 """Writing a ResourceClaimTemplate for some GPUs and their nearest NICs, for `cluster claim`."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.dra.allocator import allocate
@@ -38,7 +38,7 @@ class GeneratedTemplate:
     template: Object
     node: str
     paired_by: str  # An attribute, or "address".
-    warnings: list[Notice] = field(default_factory=list)
+    warnings: list[Notice]
 
 
 def _known_class(catalog: DeviceCatalog, name: str | None, flag: str) -> str:

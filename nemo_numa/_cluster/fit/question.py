@@ -10,7 +10,7 @@ from nemo_numa._cluster.dra.claims import Claim, chosen_claim, claims_of_pod
 from nemo_numa._cluster.dra.devices import DeviceCatalog, read_catalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
 from nemo_numa._cluster.fit.object_source import NoSlicesError, ObjectSource, open_source
-from nemo_numa._cluster.fit.report import FitReport, fit
+from nemo_numa._cluster.fit.report import FitReport, fit_warnings, judge_and_score
 from nemo_numa._cluster.fit.with_claims import fit_with_claims, resources_from_dra
 from nemo_numa._cluster.gpus import DEFAULT_VENDOR, VENDORS
 from nemo_numa._cluster.model.documents import read_objects
@@ -145,8 +145,8 @@ def _fit_pod(
             except NoSlicesError as error:
                 notices.append(Notice(error.code, error.cause, error.remedy))
     question.source.require(inventory)
-    report = fit(workload, inventory, question.strategy)
-    return replace(report, warnings=report.warnings + notices)
+    fits = judge_and_score(workload, inventory.nodes, inventory.scheduler, question.strategy)
+    return FitReport(inventory.scheduler, workload, fits, fit_warnings(workload, inventory) + notices)
 
 
 def _unseen_gpus(workload: Workload, inventory: Inventory, classes: DeviceCatalog) -> list[Notice]:

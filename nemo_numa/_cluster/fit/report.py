@@ -28,7 +28,7 @@ class FitReport:
 
     @property
     def runs_now(self) -> bool:
-        return any(node.runs for node in self.nodes)
+        return any(node.verdict.runs and not node.devices_in_doubt for node in self.nodes)
 
     def best_first(self) -> list[NodeFit]:
         order = {verdict: place for place, verdict in enumerate(Verdict)}
@@ -95,9 +95,3 @@ def judge_and_score(
             candidates.append(node)
     scores = PROFILES[scheduler].scores(workload, candidates, strategy)
     return [replace(found, score=scores.get(found.name)) for found in fits]
-
-
-def fit(workload: Workload, inventory: Inventory, strategy: Strategy = Strategy.MOST_ALLOCATED) -> FitReport:
-    """The report for a pod that gets no devices from DRA."""
-    fits = judge_and_score(workload, inventory.nodes, inventory.scheduler, strategy)
-    return FitReport(inventory.scheduler, workload, fits, fit_warnings(workload, inventory))

@@ -25,10 +25,6 @@ class NodeFit:
     devices: dict[str, list[DeviceId]] = field(default_factory=dict)  # What DRA could give the pod, by request.
     devices_in_doubt: bool = False  # Whether the pod needs devices from DRA that may not be found.
 
-    @property
-    def runs(self) -> bool:
-        return self.verdict.runs and not self.devices_in_doubt
-
 
 def _too_small(workload: Workload, node: ClusterNode) -> str | None:
     """Why the whole node could not hold the pod even if it were empty, or None."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.admission.topology_match import Strategy
-from nemo_numa._cluster.dra.allocator import AllocationResult, allocate
+from nemo_numa._cluster.dra.allocator import AllocationResult, allocate, cannot_tell
 from nemo_numa._cluster.dra.claims import Claim, DeviceRequest
 from nemo_numa._cluster.dra.devices import DeviceCatalog
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND
@@ -138,7 +138,7 @@ def _spread_scheduler_error(
     for name, outcome in outcomes.items():
         if outcome.scheduler_error and name not in filtered_out:
             reason = f"there is room, but on {name} the scheduler may stop: {outcome.scheduler_error}"
-            doubt = AllocationResult(Verdict.UNCHECKED, reason)
+            doubt = cannot_tell(reason)
             return {node: doubt if found.answer is Verdict.FITS else found for node, found in outcomes.items()}
     return outcomes
 
