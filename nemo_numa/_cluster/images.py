@@ -14,7 +14,7 @@ from pathlib import Path
 
 from nemo_numa._cluster.settings import Image
 from nemo_numa._files.inputs import MIB, read_text
-from nemo_numa._processes.children import run_tool
+from nemo_numa._processes.children import error_summary, run_tool
 from nemo_numa._rank.errors import InputError
 
 _CHART = "installer/helm/chart/volcano"
@@ -132,14 +132,14 @@ def _fetch(repository: str, ref: str, checkout: Path, flag: str) -> None:
         [*git, "checkout", "--quiet", "--detach", "FETCH_HEAD"],
     ):
         result = run_tool(command)
-        if result.exit_code:
+        if result.returncode:
             remedy = f"check {flag} and {flag}-ref, which takes a branch, a tag or a commit's whole hash"
-            raise InputError("bad-source", f"cannot fetch {ref} from {repository}: {result.error_summary}", remedy)
+            raise InputError("bad-source", f"cannot fetch {ref} from {repository}: {error_summary(result)}", remedy)
 
 
 def _has_changes(checkout: Path) -> bool:
     status = run_tool(["git", "-C", str(checkout), "status", "--porcelain"])
-    return bool(status.exit_code or status.output)
+    return bool(status.returncode or status.stdout)
 
 
 def _tag(checkout: Path) -> str:
@@ -149,7 +149,7 @@ def _tag(checkout: Path) -> str:
     """
     if _has_changes(checkout):
         return time.strftime("local-%Y%m%d-%H%M%S")
-    return run_tool(["git", "-C", str(checkout), "rev-parse", "--short=12", "HEAD"]).output.strip()
+    return run_tool(["git", "-C", str(checkout), "rev-parse", "--short=12", "HEAD"]).stdout.strip()
 
 
 def plan_builds(volcano: Path, exporter: Path, registry: str) -> dict[str, Build]:
@@ -191,7 +191,7 @@ def push_image(builder: Builder, build: Build) -> None:
 
 
 def _run_builder(builder: Builder, action: str, arguments: list[str], image: str) -> None:
-    if run_tool([builder.value, action, *arguments], show_output=True, show_errors=True).exit_code:
+    if run_tool([builder.value, action, *arguments], show_output=True, show_errors=True).returncode:
         cause = f"{builder.value} could not {action} {image}"
         raise InputError("builder-failed", cause, "correct the error in its output above, or choose another --builder")
 

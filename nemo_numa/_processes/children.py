@@ -10,7 +10,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from signal import SIGKILL, SIGTERM
 from typing import IO, Any
 
@@ -56,7 +55,7 @@ class ProcessTree:
         self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | int
     ) -> subprocess.Popen[bytes]:
         """Start a command, with stdout and stderr both going to `output`. Ctrl-C reaches only us, not the command."""
-        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+        streams = {"stdout": output, "stderr": subprocess.STDOUT}
         self._commands.append(_start(command, env=environment, start_new_session=True, **streams))
         return self._commands[-1]
 
@@ -118,7 +117,7 @@ def exit_code(command: subprocess.Popen[bytes]) -> int:
 
 def _start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     try:
-        return subprocess.Popen(command, **options)
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
     except OSError as error:
         cause = f"cannot start {command[0]}: {error.strerror}"
         raise InputError("cannot-start", cause, "check that it is installed, executable and on PATH") from None
@@ -137,18 +136,9 @@ def _discard(pipe: IO[bytes]) -> None:
     pipe.close()
 
 
-@dataclass(frozen=True)
-class ToolResult:
-    """How a tool that `run_tool` ran has ended, and what the tool printed."""
-
-    exit_code: int
-    output: str
-    errors: str
-
-    @property
-    def error_summary(self) -> str:
-        """The end of the tool's standard error, as one line to quote in a message."""
-        return " ".join(self.errors.split())[-600:]
+def error_summary(result: subprocess.CompletedProcess[str]) -> str:
+    """The end of a tool's standard error, as one line to quote in a message."""
+    return " ".join(result.stderr.split())[-600:]
 
 
 def run_tool(
@@ -156,11 +146,10 @@ def run_tool(
     *,
     environment: Mapping[str, str] | None = None,
     folder: str | None = None,
-    stdin: IO[bytes] | int | None = subprocess.DEVNULL,
     timeout: float | None = None,
     show_output: bool = False,
     show_errors: bool = False,
-) -> ToolResult:
+) -> subprocess.CompletedProcess[str]:
     """Run one of the user's tools, such as git, gcloud or Helm, to its end.
 
     Unlike a job, a tool stays in our session, because the tool may ask for a password at the terminal. What the tool
@@ -176,14 +165,14 @@ def run_tool(
     ):
         stdout = our_stderr if show_output else output
         stderr = our_stderr if show_errors else errors
-        process = _start(command, env=environment, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr)
+        process = _start(command, env=environment, cwd=folder, stdout=stdout, stderr=stderr)
         try:
             code = process.wait(timeout)
         finally:
             _end_tool(process)
         output.seek(0)
         errors.seek(0)
-        return ToolResult(code, output.read(), errors.read())
+        return subprocess.CompletedProcess(command, code, output.read(), errors.read())
 
 
 def _end_tool(process: subprocess.Popen[bytes]) -> None:

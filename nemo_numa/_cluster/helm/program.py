@@ -53,14 +53,14 @@ class Helm:
         except OSError as error:
             cause = f"cannot make the temporary files for {action}: {error}"
             raise InputError("helm-failed", cause, "set TMPDIR to a folder that has room") from None
-        if result.exit_code:
-            after_warnings = max(result.errors.find("Error: "), 0)
-            quote = " ".join(result.errors[after_warnings:].split())[:600]
+        if result.returncode:
+            after_warnings = max(result.stderr.find("Error: "), 0)
+            quote = " ".join(result.stderr[after_warnings:].split())[:600]
             remedy = "correct the problem that Helm names, and repeat the command"
             if "unknown flag" in quote:
                 remedy = "install Helm 3.13 or later"
             raise InputError("helm-failed", f"{action} failed: {quote}", remedy)
-        return result.output
+        return result.stdout
 
     def _json(self, *arguments: str) -> Any:
         try:

@@ -25,7 +25,7 @@ class RequestRefused(InputError):
 
 
 def default_project() -> str:
-    project = run_tool(["gcloud", "config", "get-value", "project"]).output.strip()
+    project = run_tool(["gcloud", "config", "get-value", "project"]).stdout.strip()
     if not project:
         raise InputError("invalid-option", "gcloud has no default project", "add --project")
     return project
@@ -73,9 +73,9 @@ class Compute:
 def _run(command: list[str]) -> str:
     # The user's gcloud configuration may have switched all output off.
     result = run_tool([*command, "--quiet", "--format=json", "--user-output-enabled"])
-    if not result.exit_code:
-        return result.output
-    errors = " ".join(result.errors[max(result.errors.find("ERROR: "), 0) :].split())
+    if not result.returncode:
+        return result.stdout
+    errors = " ".join(result.stderr[max(result.stderr.find("ERROR: "), 0) :].split())
     remedy = "correct the problem that gcloud names, and repeat the command"
     for complaint, known_remedy in _REMEDY_BY_COMPLAINT.items():
         if complaint in errors:

@@ -5,6 +5,7 @@ import shlex
 import socket
 import time
 from importlib import resources
+from subprocess import CompletedProcess
 
 from nemo_numa._cluster.lab.record import Lab
 from nemo_numa._cluster.lab.vm import find_vm
@@ -12,7 +13,7 @@ from nemo_numa._cluster.setup.manifests import kubelet_settings
 from nemo_numa._cluster.yaml_text import to_yaml
 from nemo_numa._files.inputs import MIB, read_text
 from nemo_numa._files.outputs import save_text, writing
-from nemo_numa._processes.children import ToolResult, run_tool
+from nemo_numa._processes.children import error_summary, run_tool
 from nemo_numa._rank.errors import InputError, Notice
 
 _SCRIPT = "node-setup.sh"
@@ -33,9 +34,9 @@ done"""
 def numa_warnings(lab: Lab) -> list[Notice]:
     """Warn if the VM can't show NUMA alignment, before the user pays for a whole set-up."""
     listing = _on_vm(lab, f"--command={_LIST_GPU_NODES}")
-    if listing.exit_code:
-        raise InputError("setup-failed", f"cannot log in to {lab.name}: {listing.error_summary}", _RESUME)
-    nodes = set(re.findall(r"numa_node=(\S+)", listing.output))
+    if listing.returncode:
+        raise InputError("setup-failed", f"cannot log in to {lab.name}: {error_summary(listing)}", _RESUME)
+    nodes = set(re.findall(r"numa_node=(\S+)", listing.stdout))
     remedy = "to try alignment, delete this lab and choose a machine with two sockets, as --gpu-type a100 does"
     if not nodes or "-1" in nodes:
         return [Notice("numa-hidden", "this VM hides its GPUs' NUMA nodes, so Kubernetes can't align them", remedy)]
@@ -56,12 +57,12 @@ def set_up(lab: Lab) -> str:
     ]
     command = f"--command={' && '.join(steps)}"
     result = _on_vm(lab, command, show_errors=True)
-    if result.exit_code == _NEEDS_REBOOT:
+    if result.returncode == _NEEDS_REBOOT:
         lab.compute.change_vm("reset", lab.name)
         result = _on_vm(lab, command, show_errors=True)
-    if result.exit_code:
+    if result.returncode:
         raise InputError("setup-failed", f"the set-up of {lab.name} failed; its output is above", _RESUME)
-    return result.output
+    return result.stdout
 
 
 def connect(lab: Lab, kubeconfig: str) -> None:
@@ -92,25 +93,25 @@ def _open_tunnel(lab: Lab) -> int:
         port: int = unused.getsockname()[1]
     forward = f"{_LOOPBACK}:{port}:{_LOOPBACK}:6443"
     result = _on_vm(lab, "--", "-f", "-N", "-T", "-oExitOnForwardFailure=yes", "-L", forward)
-    if result.exit_code:
-        raise InputError("setup-failed", f"cannot open a tunnel to {lab.name}: {result.error_summary}", _RESUME)
+    if result.returncode:
+        raise InputError("setup-failed", f"cannot open a tunnel to {lab.name}: {error_summary(result)}", _RESUME)
     return port
 
 
-def _on_vm(lab: Lab, *arguments: str, show_errors: bool = False) -> ToolResult:
+def _on_vm(lab: Lab, *arguments: str, show_errors: bool = False) -> CompletedProcess[str]:
     """Run `gcloud compute ssh` with these arguments. Try again while the VM boots, or after a lost connection."""
     ssh = lab.compute.command("ssh", f"lab@{lab.name}", "--quiet", f"--ssh-key-file={lab.folder / 'ssh-key'}")
     ssh += ["--ssh-flag=-oConnectTimeout=20", "--ssh-flag=-oServerAliveInterval=15"]
     deadline = None
     while True:
         result = run_tool([*ssh, *arguments], show_errors=show_errors)
-        if result.exit_code and not find_vm(lab):
+        if result.returncode and not find_vm(lab):
             cause = f"the VM {lab.name} is gone: GCP took it back, or its time ran out"
             raise InputError("setup-failed", cause, "repeat the command for a new one")
-        if result.exit_code != _NO_CONNECTION and _KEY_NOT_YET_KNOWN not in result.error_summary:
+        if result.returncode != _NO_CONNECTION and _KEY_NOT_YET_KNOWN not in error_summary(result):
             return result
         deadline = deadline or time.monotonic() + _BOOT_SECONDS
         if time.monotonic() > deadline:
             remedy = f"check that the default network allows port 22; then {_RESUME}"
-            raise InputError("setup-failed", f"cannot reach {lab.name} by ssh. {result.error_summary}", remedy)
+            raise InputError("setup-failed", f"cannot reach {lab.name} by ssh. {error_summary(result)}", remedy)
         time.sleep(_PAUSE_SECONDS)
