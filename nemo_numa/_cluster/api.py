@@ -47,7 +47,6 @@ class ClusterApi:
     def __init__(self, configuration: Any, context: str, timeout: float, kubeconfigs: Sequence[str] = ()) -> None:
         """`configuration` is a `kubernetes.client.Configuration`, and `context` the cluster's name in messages."""
         self._errors = import_extra("urllib3.exceptions", "cluster")
-        self._configuration = configuration
         self._api_client = import_extra("kubernetes.client", "cluster").ApiClient(configuration)
         self.timeout = timeout
         self.kubeconfigs = kubeconfigs  # The files that the configuration was read from.
@@ -59,7 +58,7 @@ class ClusterApi:
         pool = self._api_client.rest_client.pool_manager
         headers = {**self._api_client.default_headers, **headers}
         try:
-            credentials = log_in(self._configuration.auth_settings, self.timeout)  # This renews a token.
+            credentials = log_in(self._api_client.configuration.auth_settings, self.timeout)  # This renews a token.
             for credential in credentials.values():
                 if credential["value"]:
                     headers[credential["key"]] = credential["value"]
@@ -198,6 +197,12 @@ class ClusterApi:
             token = page.get("metadata", {}).get("continue")
             if not token:
                 return
+
+    def list_staying(self, kind: ApiKind, **selection: str) -> Iterator[Object]:
+        """Like `list`, but without the objects that are being deleted."""
+        for found in self.list(kind, **selection):
+            if not found["metadata"].get("deletionTimestamp"):
+                yield found
 
     def create(self, manifest: Object, **query: object) -> Object:
         path = kind_of(manifest).path(namespace=manifest["metadata"].get("namespace", ""))

@@ -1,7 +1,7 @@
 """Sending a KubeflowExecutor's pods to a NUMA-aware scheduler, and checking the executor's request for GPUs."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.gpus import AMD, NVIDIA
@@ -72,5 +72,4 @@ def use_numa_scheduler(executor: _Executor, scheduler: str = "numa-scheduler") -
     if profile.aligns_only_guaranteed and not read_trainjob(job, None).guaranteed:
         remedy = "set cpu_limits and memory_limits, and no smaller requests"
         warnings.warn(f"{profile.title} aligns only Guaranteed pods: {remedy}", stacklevel=2)
-    result: _Executor = copy
-    return result
+    return cast(_Executor, copy)

@@ -69,7 +69,10 @@ def carry_out(changes: Changes, cluster: ClusterApi, *, yes: bool, dry_run: bool
     if made:
         confirm(yes)
         already_shown = len(changes.warnings)
-        changes.make(lambda description: progress(f"... {description}"))
+        changes.check_again()
+        for description, action in changes.steps:
+            progress(f"... {description}")
+            action()
         warn(changes.warnings[already_shown:])
 
     if as_json:

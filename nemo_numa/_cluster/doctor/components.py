@@ -42,8 +42,7 @@ def _describe_pods(workload: Object) -> str:
 def check_exporter(cluster: ClusterApi, scheduler: Scheduler) -> CheckResult:
     exporters = find_exporters(cluster, scheduler)
     if not exporters:
-        remedy = f"run {scheduler.install_command}"
-        return CheckResult("FAIL", "no DaemonSet publishes the topology", remedy)
+        return CheckResult("FAIL", "no DaemonSet publishes the topology", f"run {scheduler.install_command}")
     details = []
     for exporter in exporters:
         ready = exporter.get("status", {}).get("numberReady", 0)

@@ -51,9 +51,8 @@ def _gpus(described: _Described, scheduler: Scheduler) -> CheckResult:
         nodes = [node for node, _ in ignored]
         _, example = ignored[0]
         return about_nodes("FAIL", nodes, example.why_no_gpus, profile.gpu_exporter_remedy)
-    cpus_only = profile.cpus_only
-    if cpus_only and not any(listed.values()):
-        return about_nodes("WARN", wrong, *cpus_only)
+    if profile.cpus_only and not any(listed.values()):
+        return about_nodes("WARN", wrong, *profile.cpus_only)
     counts = some_names([f"{node.name} (zones {listed[node.name]}, Node {node.gpus})" for node in wrong])
     remedy = (
         "restart the topology updater on those nodes (delete its pod): it counts devices only when it starts; "

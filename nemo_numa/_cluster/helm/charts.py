@@ -43,15 +43,13 @@ def scheduler_chart(settings: InstallSettings, upstream: Chart, default_version:
         raise InputError("invalid-option", f"--chart-version {version!r} is not valid", "write it as 0.34.7")
     if not settings.scheduler_chart:
         return replace(upstream, version=version or default_version())
-    if settings.scheduler_chart.startswith("oci://"):
-        return Chart(settings.scheduler_chart, version or default_version())
-    return custom_chart(settings.scheduler_chart, "", "--scheduler-chart")
+    return custom_chart(settings.scheduler_chart, lambda: version or default_version(), "--scheduler-chart")
 
 
-def custom_chart(location: str, version: str, flag: str) -> Chart:
+def custom_chart(location: str, oci_version: Callable[[], str], flag: str) -> Chart:
     """A chart that the user named: a folder or an archive on this machine, or the address of a mirror."""
     if location.startswith("oci://"):
-        return Chart(location, version)
+        return Chart(location, oci_version())
     if location.startswith(("https://", "http://")):
         return Chart(location)
     if not (os.path.isfile(location) or os.path.isfile(os.path.join(location, "Chart.yaml"))):

@@ -49,7 +49,7 @@ class NumaScheduler(Profile):
         chart = scheduler_chart(settings, _CHART, lambda: _version_for(kubernetes_version))
         nfd_chart = _NFD_CHART
         if settings.nfd_chart:
-            nfd_chart = custom_chart(settings.nfd_chart, _NFD_CHART.version, "--nfd-chart")
+            nfd_chart = custom_chart(settings.nfd_chart, lambda: _NFD_CHART.version, "--nfd-chart")
         return [  # The scheduler can't start before NFD's CRD is there.
             Release(_NFD_RELEASE, nfd_chart, _nfd_values(settings, create_crd)),
             Release(_NAME, chart, _scheduler_values(settings)),

@@ -16,11 +16,6 @@ _PLUGIN = "numa-aware"
 _CHART = Chart("volcano", "1.15.1", "https://volcano-sh.github.io/helm-charts")
 _EXPORTER = "numa-resource-exporter"
 _EXPORTER_IMAGE = "docker.io/volcanosh/numatopo:latest"  # Upstream's manifest names no other tag.
-_NOT_PINNED = Notice(
-    "image-not-pinned",
-    f"{_EXPORTER_IMAGE} is rebuilt twice a day, so nodes that pull it at different times run different builds",
-    f"pass --exporter-image {_EXPORTER_IMAGE}@sha256:DIGEST, with the digest in a running pod's imageID",
-)
 _KUBELET = "/var/lib/kubelet"
 
 
@@ -30,7 +25,11 @@ class Volcano(Profile):
 
     default_namespace = "volcano-system"
     release_names = (_NAME,)
-    default_exporter_warning = _NOT_PINNED
+    default_exporter_warning = Notice(
+        "image-not-pinned",
+        f"{_EXPORTER_IMAGE} is rebuilt twice a day, so nodes that pull it at different times run different builds",
+        f"pass --exporter-image {_EXPORTER_IMAGE}@sha256:DIGEST, with the digest in a running pod's imageID",
+    )
     kubelet_scope = "container"  # Volcano checks container by container, whatever the kubelet does.
     runtime_suffix = "-numa-volcano"
     built_in_objects = ("Queue default", "Queue root")

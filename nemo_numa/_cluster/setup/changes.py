@@ -23,12 +23,6 @@ class Changes:
     def descriptions(self) -> list[str]:
         return [description for description, _ in self.steps]
 
-    def make(self, progress: Callable[[str], None]) -> None:
-        self.check_again()
-        for description, action in self.steps:
-            progress(description)
-            action()
-
 
 def label_of(found: Object) -> str:
     """An object's name in messages, such as "DaemonSet numa-scheduler/updater"."""

@@ -32,25 +32,18 @@ _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-c
 _MOST_NAMES = 30
 
 
-def _staying(cluster: ClusterApi, kind: ApiKind, **selection: str) -> Iterator[Object]:
-    """The objects that are not being deleted."""
-    for found in cluster.list(kind, **selection):
-        if not found["metadata"].get("deletionTimestamp"):
-            yield found
-
-
 def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: list[Object]) -> Iterator[str]:
     """Helm deletes a release's CRDs, and Kubernetes then deletes every object of those kinds, finished or not."""
     ours = {(release["name"], release["namespace"]) for release in releases}
     shares_topologies = find_foreign_exporter(cluster, scheduler, {name for name, _ in ours})
-    for crd in _staying(cluster, CRD):
+    for crd in cluster.list_staying(CRD):
         is_topology = crd["metadata"]["name"] == scheduler.topology_kind.crd
         if helm_release_of(crd) not in ours or (is_topology and not shares_topologies):
             continue
         spec = crd["spec"]
         version = next(version["name"] for version in spec["versions"] if version["storage"])
         kind = ApiKind(spec["names"]["kind"], f"{spec['group']}/{version}", spec["names"]["plural"])
-        for found in _staying(cluster, kind):
+        for found in cluster.list_staying(kind):
             if helm_release_of(found) not in ours and label_of(found) not in PROFILES[scheduler].built_in_objects:
                 yield label_of(found)
 
@@ -59,7 +52,7 @@ def _unfinished_train_jobs(cluster: ClusterApi, runtimes: set[str]) -> Iterator[
     """A job that waits in a queue has no pods yet."""
     if not (runtimes and cluster.serves(TRAIN_JOB)):
         return
-    for job in _staying(cluster, TRAIN_JOB):
+    for job in cluster.list_staying(TRAIN_JOB):
         conditions = job.get("status", {}).get("conditions", ())
         has_ended = any(one["type"] in ("Complete", "Failed") and one["status"] == "True" for one in conditions)
         if job["spec"]["runtimeRef"]["name"] in runtimes and not has_ended:
@@ -75,7 +68,7 @@ def _refuse_if_in_use(cluster: ClusterApi, scheduler: Scheduler, releases: list[
     stranded = list(_unfinished_train_jobs(cluster, runtimes))
     if any(release["name"] == scheduler.value for release in releases):
         unfinished = f"spec.schedulerName={scheduler.value},status.phase!=Succeeded,status.phase!=Failed"
-        stranded += map(label_of, _staying(cluster, POD, fields=unfinished))
+        stranded += map(label_of, cluster.list_staying(POD, fields=unfinished))
     harms = []
     if deleted:
         harms.append(f"delete {some_names(deleted, _MOST_NAMES)}")
@@ -103,7 +96,7 @@ def _contents(cluster: ClusterApi, namespace: str) -> list[str]:
     contents = []
     for kind in _storable_kinds(cluster):
         with suppress(MissingApi):  # The CRDs of the release just removed vanish meanwhile.
-            for found in _staying(cluster, kind, namespace=namespace):
+            for found in cluster.list_staying(kind, namespace=namespace):
                 name = found["metadata"]["name"]
                 if not found["metadata"].get("ownerReferences") and (kind.name, name) not in _MADE_BY_KUBERNETES:
                     contents.append(f"{kind.name} {name}")
@@ -148,7 +141,7 @@ def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Cha
             description += ", with its CRDs"
         changes.add(description, partial(helm.uninstall, name, namespace))
 
-    for found in _staying(cluster, NAMESPACE, labels=scheduler.selector):
+    for found in cluster.list_staying(NAMESPACE, labels=scheduler.selector):
         name = found["metadata"]["name"]
         changes.add(f"delete Namespace {name}, if it is then empty", partial(_delete_if_empty, changes, cluster, name))
     return changes

@@ -57,9 +57,7 @@ def _needed_until(namespace: Object) -> datetime:
 def plan_cleanup(cluster: ClusterApi) -> Changes:
     """Plan the deletion of the namespaces whose runs must be over, for `verify --cleanup`."""
     changes = Changes()
-    for found in cluster.list(NAMESPACE, labels=f"{OWNER_LABEL}={_OWNER}"):
-        if found["metadata"].get("deletionTimestamp"):
-            continue
+    for found in cluster.list_staying(NAMESPACE, labels=f"{OWNER_LABEL}={_OWNER}"):
         name, needed_until = found["metadata"]["name"], _needed_until(found)
         if needed_until > datetime.now(timezone.utc):
             cause = f"kept the namespace {name}, since its run may go on until {needed_until:%Y-%m-%d %H:%M} UTC"
