@@ -8,7 +8,8 @@ from nemo_numa._commands.audit.results import RankAudit
 from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice, counted
 from nemo_numa._rank.hazards import CPUSET_CURES
-from nemo_numa._rank.host.containers import find_cpuset_file, kubelet_can_erase_masks_of, read_cpuset_file
+from nemo_numa._rank.host.cgroup import kubelet_can_erase_masks_of
+from nemo_numa._rank.host.containers import find_cpuset_file, read_cpuset_file
 from nemo_numa._rank.host.process import Process
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import format_list

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from ..idsets import parse_list
 from .cgroup import group_folders
-from .cgroup import kubelet_can_erase_masks_of as kubelet_can_erase_masks_of
 from .process import Process
 from .tree import Tree
 
