@@ -1,6 +1,5 @@
 """An audit, step by step: find the ranks, work out where each belongs, and compare that with where it is."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 from nemo_numa._commands.audit.cpu_drift import cpu_drift
@@ -59,7 +58,7 @@ def audit_host(pids: Sequence[int], stated: Mapping[str, str], min_local: float)
     if unreadable and not pids:
         cause = f"this user may not read {counted(unreadable, 'process')}, so ranks that hold no GPU may be left out"
         warnings.append(Notice("not-permitted", cause, "run audit as the job's user, or as root with SYS_PTRACE"))
-    return Audit(os.uname().nodename, ranks, findings, warnings)
+    return Audit(ranks, findings, warnings)
 
 
 def locate_rank(rank: RunningRank, homes: HomeFinder, *, lightly: bool = False) -> RankAudit | None:

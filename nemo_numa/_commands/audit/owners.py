@@ -45,14 +45,14 @@ def owner_of(pid: int, tree: Tree) -> Owner:
     groups, environ = read_groups(tree, pid), process.environment() or {}
     job = slurm_job_of(pid, tree) or _as_name(environ.get("SLURM_JOB_ID"))
     partition, account = (_as_name(environ.get(f"SLURM_JOB_{name}")) for name in ("PARTITION", "ACCOUNT"))
+    submitter = _as_name(environ.get("SLURM_JOB_USER"))
     pod_uid = _pod_uid(groups)
     if not pod_uid and "KUBERNETES_SERVICE_HOST" not in environ:
-        return Owner(hpc_job=job, user=_user(process, environ), partition=partition, account=account)
+        return Owner(hpc_job=job, user=_user(process, submitter), partition=partition, account=account)
 
     namespace, pod = _logged_pod(tree, pod_uid) or _pod_by_its_own_account(tree, groups, environ)
     # The uid of a pod's process means nothing on the host, unless Slurm runs in the pod.
-    user = _as_name(environ.get("SLURM_JOB_USER"))
-    return Owner(namespace, pod, pod_uid, job, user, partition, account)
+    return Owner(namespace, pod, pod_uid, job, submitter, partition, account)
 
 
 def slurm_job_of(pid: int, tree: Tree) -> str | None:
@@ -104,12 +104,11 @@ def _pod_by_its_own_account(tree: Tree, groups: str, environ: Mapping[str, str])
     return _as_name(namespace), _as_name(environ.get("POD_NAME") or environ.get("HOSTNAME"))
 
 
-def _user(process: Process, environ: Mapping[str, str]) -> str | None:
+def _user(process: Process, submitter: str | None) -> str | None:
     """The account that runs the process. Slurm's variable names the user where that account is root or has no name."""
     uid = real_uid(process)
     if uid is None:
         return None
-    submitter = _as_name(environ.get("SLURM_JOB_USER"))
     if submitter and uid == 0:
         return submitter
     try:

@@ -50,12 +50,8 @@ class Home:
     overrules: Home | None = None  # What the rank's record or options say instead, against the driver.
     # For a rank that fills several GPUs: the CPUs beside each GPU that no other process works on.
     cpus_by_own_gpu: Mapping[str, frozenset[int]] = field(default_factory=dict)
-    gpu_memory_nodes: frozenset[int] = frozenset()  # The nodes that are its GPUs' own memory, as on GB200.
-
-    @property
-    def local_nodes(self) -> frozenset[int]:
-        """Where the rank's pages count as local. CUDA moves managed memory onto the GPU's own node."""
-        return self.memory_nodes | self.gpu_memory_nodes
+    # Where its pages count as local: `memory_nodes`, and its GPUs' own nodes on GB200, to which managed memory moves.
+    local_nodes: frozenset[int] = frozenset()
 
     @property
     def label(self) -> str:
@@ -86,8 +82,8 @@ class HomeFinder:
                 home = claimed or self._from_environment(rank)
         except InputError as error:  # The cause would quote the rank's environment, which may hold secrets.
             raise NumaError(error.code, "its binding options are not valid", error.remedy) from None
-        own_memory = frozenset(node for gpu, node in self._gpu_memory.items() if gpu in (*home.gpus, *rank.own_gpus))
-        return replace(home, gpu_memory_nodes=own_memory, nearest_memory=home.nearest_memory | own_memory)
+        on_gpus = frozenset(node for gpu, node in self._gpu_memory.items() if gpu in (*home.gpus, *rank.own_gpus))
+        return replace(home, local_nodes=home.memory_nodes | on_gpus, nearest_memory=home.nearest_memory | on_gpus)
 
     def _claimed_home(self, rank: RunningRank) -> Home | None:
         """The home in the rank's record, or in a list of each rank's node."""

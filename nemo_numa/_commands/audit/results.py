@@ -1,5 +1,6 @@
 """What an audit has found, and its JSON."""
 
+import os
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -72,7 +73,6 @@ class RankAudit:
 
 @dataclass(frozen=True)
 class Audit:
-    host: str
     ranks: list[RankAudit]
     findings: list[Notice]
     warnings: list[Notice]
@@ -80,7 +80,7 @@ class Audit:
     def as_json(self) -> dict[str, Any]:
         return {
             "ok": not self.findings,
-            "host": self.host,
+            "host": os.uname().nodename,
             "ranks": [rank.as_json() for rank in self.ranks],
             "findings": notices_json(self.findings),
             "warnings": notices_json(self.warnings),

@@ -84,7 +84,6 @@ class Bencher:
     """Measures on the nodes that have CPUs, as far as the cpuset allows. GPU memory is never filled."""
 
     def __init__(self, size: int, rounds: int, environ: Mapping[str, str], on_start: Callable[[str], None]) -> None:
-        self._size = size
         self._rounds = rounds
         self._on_start = on_start
         self._settings = _settings(environ)
@@ -95,12 +94,12 @@ class Bencher:
 
     def run(self, threads: int | None, with_cuda: bool) -> Bench:
         result = self._result
-        _check_room(self._machine, self._memory_nodes, self._size)
+        _check_room(self._machine, self._memory_nodes, result.size)
         if len(self._cpus) < len(self._machine.cpu_nodes):
             cause = f"the cpuset has CPUs only on {_nodes_in_words(self._cpus)}, so the other nodes are not measured"
             result.warnings.append(Notice("nodes-left-out", cause, "run bench where all CPUs are allowed"))
         for node in self._memory_nodes:
-            with self._buffer(node, self._size) as buffer:
+            with self._buffer(node, result.size) as buffer:
                 result.copies += [self._copy(cpu_node, buffer, threads) for cpu_node in self._cpus]
         result.copies.sort(key=lambda copy: (copy.cpu_node, copy.memory_node))
         if with_cuda:
@@ -168,7 +167,7 @@ class Bencher:
         for node in sorted(self._cpus, key=lambda node: node != home):
             self._on_start(f"GPU {index} from node {node}")
             _, nearest = place_memory(self._machine, "preferred", (node,), [])
-            with self._buffer(min(nearest), min(self._size, _MOST_COPIED_TO_GPU)) as buffer:
+            with self._buffer(min(nearest), min(self._result.size, _MOST_COPIED_TO_GPU)) as buffer:
                 measure = functools.partial(measure_gpu, torch, index, buffer, self._rounds)
                 rates = run_placed(self._cpus[node], buffer.node, measure)
                 transfer = Transfer(

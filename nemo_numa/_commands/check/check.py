@@ -85,7 +85,6 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
         result.add("error", problem.args)
     outcomes = _run_trials(result, arguments, ranks, planner)
 
-    placements = []
     for rank, outcome in enumerate(outcomes):
         if "error" in outcome:
             guess = RankPlacement(rank) if result.launcher == "srun" else unplaced(planner, rank)
@@ -94,13 +93,13 @@ def check_host(arguments: dict[str, str], ranks: int | None) -> CheckResult:
             continue
         placement = _reported(outcome, planner)
         result.ranks.append(placement)
-        placements.append(placement)
         for notice in outcome["notices"]:
             result.add("warning", tuple(notice), rank)
         has_one_cpu = len(placement.cpus or ()) == 1
         if has_one_cpu and all(code != "few-cpus" for code, *_ in outcome["notices"]):
             result.add("warning", _ONE_CPU, rank)
-    advice, result.rejected_ports = job_advice(planner, placements)
+    placed = [rank for rank in result.ranks if rank.status != "refused"]
+    advice, result.rejected_ports = job_advice(planner, placed)
     if flag_is_off:
         advice.append(_FLAG_OFF)
     for notice in [*advice, *hazards(os.environ), *before_the_job(result.ranks, Tree())]:

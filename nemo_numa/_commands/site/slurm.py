@@ -47,9 +47,6 @@ SystemCallArchitectures=native
 [Install]
 WantedBy=multi-user.target
 """
-_WATCHERS_ACCOUNT = """\
-DynamicUser=yes
-AmbientCapabilities={capabilities}"""
 _AGENTS_ACCOUNT = f"""\
 # The agent is root, since Slurm's PrivateData setting may hide other users' jobs from any other account.
 User=root
@@ -68,7 +65,7 @@ def slurm_installation(
         raise InputError("invalid-option", f"--program is {program!r}", remedy)
     words = [program, "monitor", f"--listen={listen}"]
     granted = " ".join(f"CAP_{name}" for name in capabilities(binds=binds))
-    account = _WATCHERS_ACCOUNT.format(capabilities=granted)
+    account = f"DynamicUser=yes\nAmbientCapabilities={granted}"
     if binds:
         words += ["--bind", *(f"--partition={name}" for name in partitions)]
         account = "\n".join([_AGENTS_ACCOUNT, *(f"Environment={_quoted(each)}" for each in _slurms_variables())])
@@ -94,9 +91,8 @@ def slurm_installation(
 def _slurms_variables() -> list[str]:
     """What the agent needs to run Slurm's commands as this shell runs them. A unit inherits no variables."""
     variables = []
-    if (squeue := shutil.which("squeue")) and (
-        folder := os.path.dirname(os.path.abspath(squeue))
-    ) not in _SYSTEMDS_PATH:
+    squeue = shutil.which("squeue")
+    if squeue and (folder := os.path.dirname(os.path.abspath(squeue))) not in _SYSTEMDS_PATH:
         variables.append(f"PATH={':'.join([*_SYSTEMDS_PATH, folder])}")
     if configuration := os.environ.get("SLURM_CONF"):
         variables.append(f"SLURM_CONF={os.path.abspath(configuration)}")

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import shlex
 import time
 from collections import Counter, defaultdict
@@ -147,7 +146,7 @@ class Binder:
         """For a process that has its mask from a bound ancestor, as Lightning's ranks have from rank 0."""
         by_descent = filter(None, map(self._histories.get, self._index.lineage(key)))
         as_orphan = (history for history in self._histories.values() if key in history.helpers)
-        for history in itertools.chain(by_descent, as_orphan):
+        for history in (*by_descent, *as_orphan):
             if any(mask == within(cpuset, applied) for applied in history.applied):
                 return MaskHistory(history.original, history.current, list(history.applied))
         return None
