@@ -87,10 +87,6 @@ class Job:
     def last_attempt(self) -> _Attempt:
         return self.attempts[max(self.attempts)]
 
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.attempts) and self.last_attempt.is_whole
-
     def add(self, other: Job) -> None:
         self.logs += other.logs
         self.names += other.names
@@ -110,7 +106,7 @@ def sort_into_jobs(logs: Sequence[LogFile], world: int | None) -> list[Job]:
     only_followed = [single for single in singles if not single.attempts and single.followed_hosts]
     silent = [single for single in singles if not single.attempts and not single.followed_hosts]
     # This is noted before `add` changes the single logs.
-    whole_logs = {single.names[0].pattern: len(single.hosts) for single in with_ranks if single.is_whole}
+    whole_logs = {single.names[0].pattern: len(single.hosts) for single in with_ranks if single.last_attempt.is_whole}
 
     jobs = _join_torchruns_copies(_join_what_fits(_join_namesakes(with_ranks)))
     jobs += _add_launcher_logs(jobs, only_followed)
@@ -151,8 +147,10 @@ def _fit_together(first: Job, second: Job) -> bool:
     # A host on which one log's launcher bound no rank gets none from another log's launcher.
     if first.idle_hosts & second.followed_hosts or second.idle_hosts & first.followed_hosts:
         return False
+    if not (first.attempts and second.attempts):  # These are launchers' logs, with no ranks that could clash.
+        return True
     shared_restarts = first.attempts.keys() & second.attempts.keys()
-    if first.attempts and second.attempts and not shared_restarts:
+    if not shared_restarts:
         earlier, later = sorted((first, second), key=lambda job: max(job.attempts))
         if _is_restart_of(earlier, later):
             return True
@@ -160,16 +158,14 @@ def _fit_together(first: Job, second: Job) -> bool:
             return False
     if _only_repeats_errors(first, second) or _only_repeats_errors(second, first):
         return True
-    if first.is_whole or second.is_whole:
+    if first.last_attempt.is_whole or second.last_attempt.is_whole:
         return False
     return all(first.attempts[restart].fits(second.attempts[restart]) for restart in shared_restarts)
 
 
 def _only_repeats_errors(launcher: Job, job: Job) -> bool:
     """When a rank fails, torchrun prints the rank's error line again in its own log."""
-    if not (launcher.attempts and job.attempts) or launcher.last_attempt.bound:
-        return False
-    return launcher.last_attempt.failed <= job.last_attempt.failed
+    return not launcher.last_attempt.bound and launcher.last_attempt.failed <= job.last_attempt.failed
 
 
 def _is_restart_of(earlier: Job, later: Job) -> bool:
