@@ -71,8 +71,7 @@ class JobRanks:
 
     def extend(self, later: JobRanks) -> None:
         """Take in what was gathered from another log of the same job."""
-        records: list[Record] = [*later.lines, *later.errors]
-        for record in records:
+        for record in later.lines + later.errors:
             self.add(record)
         for code, warning in later.warnings.items():
             self._add_warning(warning, later.warning_counts[code])

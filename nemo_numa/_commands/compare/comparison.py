@@ -94,7 +94,7 @@ class Comparison:
     @property
     def missed_gain(self) -> float | None:
         """With no measurable difference: the largest gain that is still inside an interval."""
-        return max((ratio.largest_gain or 0 for ratio in self._undecided), default=None)
+        return max((ratio.largest_gain for ratio in self._undecided), default=None)
 
     @property
     def pairs_for_small_gain(self) -> int | None:
@@ -106,11 +106,10 @@ class Comparison:
         if missed is None or needed is None:
             return []
         made = min(len(self.runs_of(side)) for side in self.sides.all)
-        unit = self.sides.round_name
         return [
             f"These runs could have missed a gain of up to {missed:.1%}.",
-            f"At this noise, about {counted(needed, unit)} would find a gain of {_SMALL_GAIN:.0%} four times in five"
-            f" (this result has {made}).",
+            f"At this noise, about {counted(needed, self.sides.round_name)} would find a gain of {_SMALL_GAIN:.0%}"
+            f" four times in five (this result has {made}).",
         ]
 
     @property

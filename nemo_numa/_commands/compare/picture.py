@@ -36,7 +36,7 @@ class _Axis:
         for multiple in range(math.ceil(self.low / spacing), math.floor(self.high / spacing) + 1):
             x = self.x(multiple * spacing)
             canvas.line((x, top), (x, bottom), _GRID)
-            _centred(canvas, x, bottom + 15, f"{multiple * spacing:.8g}", FAINT)
+            _centred(canvas, x, bottom + 15, f"{multiple * spacing:.8g}")
 
 
 def draw(result: Comparison) -> str:
@@ -80,7 +80,7 @@ def _draw_ratios(canvas: Canvas, y: float, result: Comparison) -> float:
     axis = _Axis([*ends, 1])
     axis.draw(canvas, top, bottom)
     canvas.line((axis.x(1), top), (axis.x(1), bottom), INK)
-    _centred(canvas, axis.x(1), top - 5, "no change", FAINT)
+    _centred(canvas, axis.x(1), top - 5, "no change")
     for row, (side, ratio) in enumerate(ranking):
         middle = top + (row + 0.5) * _RATIO_HEIGHT
         label = side.in_words if result.sides.has_several_candidates else result.sides.quotient
@@ -107,7 +107,7 @@ def _paragraph(canvas: Canvas, y: float, words: str, *, size: int = 12, bold: bo
     return y
 
 
-def _centred(canvas: Canvas, x: float, y: float, words: str, colour: str) -> None:
+def _centred(canvas: Canvas, x: float, y: float, words: str) -> None:
     size = 11
     width = len(words) * _WIDTH / characters_in(_WIDTH, size)
-    canvas.text(x - width / 2, y, _WIDTH, words, size=size, fill=colour)
+    canvas.text(x - width / 2, y, _WIDTH, words, size=size, fill=FAINT)

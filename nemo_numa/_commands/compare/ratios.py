@@ -44,11 +44,9 @@ class Ratio:
         return f"{100 * self.confidence:.4g}% interval"
 
     @property
-    def largest_gain(self) -> float | None:
+    def largest_gain(self) -> float:
         """The interval's better end. For a time with the interval 0.97 to 1.02, this is 0.03."""
-        if self.interval is None:
-            return None
-        low, high = self.interval
+        low, high = self.interval or (self.value, self.value)
         return high - 1 if self.higher_is_better else 1 - low
 
     def pairs_to_find(self, gain: float) -> int:

@@ -1,5 +1,6 @@
 """What the launcher's environment adds to a stack: the ranks' variables and their number."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 
@@ -44,7 +45,7 @@ class RankVariables:
     @property
     def arguments(self) -> list[str]:
         entries = [*(f"{name}={value}" for name, value in self.by_value.items()), *self.by_name]
-        if _LIBRARIES not in self.by_value | self.by_name:
+        if _LIBRARIES not in self.by_value:
             entries.insert(0, _LIBRARIES)  # mpirun may set it, from its own prefix.
         return [word for entry in entries for word in ("-x", entry)]
 
@@ -93,9 +94,7 @@ def process_count(stack: Stack, requested: str | None, environ: Mapping[str, str
 
 
 def _count(name: str, text: str) -> int:
-    try:
+    with contextlib.suppress(ValueError):
         if count := parse_id(text, 1 << 31):
             return count
-    except ValueError:
-        pass
     raise InputError("bad-option", f"{name} cannot be {text[:40]!r}", "give a whole number above 0")

@@ -43,12 +43,10 @@ class Stack:
 
     @property
     def settings(self) -> dict[str, str]:
-        settings = {}
+        settings: dict[str, str] = {}
         for conditions, assignments in _SETTINGS:
             if all(getattr(self, key) in values.split() for key, values in conditions.items()):
-                for assignment in assignments.split():
-                    name, _, value = assignment.partition("=")
-                    settings[name] = value
+                settings |= dict(assignment.split("=", 1) for assignment in assignments.split())
         return settings
 
     @property
