@@ -17,7 +17,7 @@ from nemo_numa._rank.idsets import ID_LIMIT, parse_id
 from nemo_numa._rank.machine import Gpu, Limits, Location, Machine, Node, Port, PriorityCores
 from nemo_numa._rank.pci import normalize_address
 
-_START = re.compile(r'\{\s{0,200}"')
+OBJECT_START = re.compile(r'\{\s{0,200}"')
 _LARGEST = 1 << 62
 
 
@@ -130,12 +130,6 @@ class _Capture(_Header):
     no_driver: _Notice | None = None
 
 
-def find_start(text: str) -> int | None:
-    """Where a JSON object starts, after any prompt or code fence."""
-    found = _START.search(text)
-    return found.start() if found else None
-
-
 def read_capture(text: str) -> Topology:
     bounds.check_count(text.count("{") + text.count("["), bounds.ITEMS, "JSON objects and lists")
     try:
@@ -144,7 +138,7 @@ def read_capture(text: str) -> Topology:
         raise ValueError(f"its JSON is damaged or cut short ({error})") from None
     if document.get("kind") != KIND:
         raise InputError("unknown-format", f'it is JSON, but no capture: its "kind" is not {KIND}', USE_A_CAPTURE)
-    if find_start(text[end:]) is not None:
+    if OBJECT_START.search(text, end):
         raise InputError("several-machines", "it holds more than one JSON object", "keep one capture in a file")
     version = validate(_Header, document, "the capture").version
     if version != SCHEMA:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable
 
-from nemo_numa._captures import bounds, smi_matrix, xml_document
+from nemo_numa._captures import bounds, xml_document
 from nemo_numa._captures.archives import Archive, is_tar, is_ttar, read_tar, read_ttar
 from nemo_numa._captures.copied_tree import Directory, LeavesCopy
 from nemo_numa._captures.hwloc_xml import read_hwloc
@@ -24,12 +24,14 @@ _FORMATS = (
     "XML or the output of `nvidia-smi topo -m`"
 )
 _TOO_LARGE = f"check that it is the right file, or {USE_A_CAPTURE}"
+_SMI_MATRIX = re.compile(r"GPU0\W{0,200}(?:GPU1|NIC0|X)(?:\b|[A-Z]{3})")
 _SMI_QUERY = re.compile(r"<nvidia_smi_log\b|=NVSMI LOG=")
 _SMI_FAILURE = re.compile(
     r"Failed to run topology matrix|NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found"
     r"|Unable to determine the device handle|nvidia-smi: (?:command )?not found"
 )
 _XML_READERS: dict[str, Callable[[xml_document.Element], Topology]] = {"topology": read_hwloc, "system": read_nccl}
+_XML_ROOT = re.compile(rf"<({'|'.join(_XML_READERS)})(?:\s+[\w:]+\s*=|\s*/?>)")
 
 
 def read_topology(path: str) -> Topology:
@@ -72,9 +74,9 @@ def _read_text(text: str) -> Topology:
     if _SMI_QUERY.search(text):
         what = "the NUMA nodes, their CPUs and the GPUs' locality, which `nvidia-smi -q` does not print"
         raise lacks(what, f"use the output of `nvidia-smi topo -m`, or {USE_A_CAPTURE}")
-    if root := xml_document.find_root(text, tuple(_XML_READERS)):
-        return _XML_READERS[root](xml_document.parse(text, root))
-    if smi_matrix.has_matrix(text):
+    if root := _XML_ROOT.search(text):
+        return _XML_READERS[root[1]](xml_document.parse(text, root[1]))
+    if _SMI_MATRIX.search(text):
         try:
             return read_smi_topo(text)
         except (ValueError, InputError):
@@ -83,8 +85,8 @@ def _read_text(text: str) -> Topology:
     # Importing the capture's schema takes longer than reading a file of any other format.
     from nemo_numa._captures import capture_read
 
-    if (start := capture_read.find_start(text)) is not None:
-        return capture_read.read_capture(text[start:])
+    if found := capture_read.OBJECT_START.search(text):  # A prompt or a code fence may come first.
+        return capture_read.read_capture(text[found.start() :])
     _refuse_smi_failure(text)
     cause = "it is in no topology format that can be read, or its start is cut off"
     raise InputError("unknown-format", cause, _FORMATS)

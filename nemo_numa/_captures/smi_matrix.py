@@ -11,7 +11,6 @@ from nemo_numa._rank.errors import InputError
 CPUS, NODES, GPU_NODE = "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"
 
 _GPU = re.compile(r"GPU\d{1,4}")
-_MATRIX = re.compile(r"GPU0\W{0,200}(?:GPU1|NIC0|X)(?:\b|[A-Z]{3})")
 _COLUMN = re.compile(r"CPU Affinity|NUMA Affinity|GPU NUMA ID|\S+", re.IGNORECASE)
 _LINK = re.compile(r"X|[A-Z][A-Z0-9]{1,5}")
 _LEGEND = re.compile(r"\b(NIC\d{1,4}) ?:\s+(\S+)\s*$")
@@ -34,10 +33,6 @@ class Row:
     nic_links: dict[str, str]  # By NIC: its name, or the header's NIC0 if there is no legend.
     gpu_links: dict[str, str]  # By the other GPU's name.
     affinities: dict[str, str]  # By column, without the blank and N/A ones.
-
-
-def has_matrix(text: str) -> bool:
-    return bool(_MATRIX.search(text))
 
 
 def read_matrix(text: str) -> list[Row]:

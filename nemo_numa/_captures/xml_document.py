@@ -14,12 +14,6 @@ from nemo_numa._rank.errors import InputError
 T = TypeVar("T")
 
 
-def find_root(text: str, tags: tuple[str, ...]) -> str | None:
-    """The first of `tags` that opens an element."""
-    found = re.search(rf"<({'|'.join(tags)})(?:\s+[\w:]+\s*=|\s*/?>)", text)
-    return found[1] if found else None
-
-
 def parse(text: str, root_tag: str) -> Element:
     """A prompt or a code fence before and after the document is passed over."""
     bounds.check_count(text.count("<"), bounds.ITEMS, "XML tags")
