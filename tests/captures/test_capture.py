@@ -6,8 +6,7 @@ import os
 import pytest
 
 from nemo_numa._captures.capture_write import capture_text
-from nemo_numa._captures.live import read_live
-from nemo_numa._commands.plan.request import source_warnings
+from nemo_numa._commands.plan.request import read_live, source_warnings
 from nemo_numa._files.outputs import save_text
 from nemo_numa._rank.errors import NumaError
 from nemo_numa._rank.gpus import nvml as driver

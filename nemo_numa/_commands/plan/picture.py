@@ -50,7 +50,6 @@ def _centred(count: int, step: int, middle: float) -> list[float]:
 class _Picture:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._sockets = outline(plan)
         self._title = f"{counted(len(plan.ranks), 'rank')} on {summary(plan.machine)}"
         self._canvas = Canvas(self._title)
         self._seat_middles: dict[int, float] = {}
@@ -59,7 +58,7 @@ class _Picture:
     def document(self) -> str:
         self._canvas.text(_MARGIN, 24, _WIDTH - 2 * _MARGIN, self._title, size=14, bold=True)
         y = 36
-        for socket, nodes in self._sockets.items():
+        for socket, nodes in outline(self._plan).items():
             y = self._socket(socket, nodes, y) + _INSET
         self._paths()
         height = self._footer(y + _INSET)

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from nemo_numa._captures.live import read_live
+from nemo_numa._captures.device_details import with_device_details
 from nemo_numa._captures.reader import read_topology
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology
 from nemo_numa._commands.plan.plan import Plan, distinct, make_plan
 from nemo_numa._files.inputs import display_name
 from nemo_numa._rank import options
+from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.errors import InputError, Notice, NumaError
-from nemo_numa._rank.gpus import DEVICE_LIST
+from nemo_numa._rank.gpus import DEVICE_LIST, device_list
 from nemo_numa._rank.gpus.nvidia import names_ids, visible_indices
 from nemo_numa._rank.host.tree import Tree
 from nemo_numa._rank.idsets import parse_list
@@ -74,6 +75,16 @@ def _read(request: Request, settings: options.Settings, environ: Mapping[str, st
         cause = f"{display_name(request.topology)}: no GPU can be found, since {topology.no_gpus}"
         raise InputError("no-gpu", cause, f"name each rank's node with --numa-nodes 0,0,1,1, or {USE_A_CAPTURE}")
     return topology
+
+
+def read_live(settings: options.Settings, environ: Mapping[str, str], tree: Tree) -> Machine:
+    """If the driver gives no answer, as in a container that lacks it, the GPUs on the PCI bus stand in."""
+    machine = discover(settings, environ, tree, whole=True)
+    if machine.no_driver and machine.hidden_gpus:
+        devices = device_list(environ)
+        visible = None if names_ids(devices) else visible_indices(devices, machine.hidden_gpus)  # The bus has no UUIDs.
+        machine = replace(machine, gpus=machine.hidden_gpus, hidden_gpus=(), visible=visible)
+    return with_device_details(machine, tree)
 
 
 def _with_visible_devices(machine: Machine, devices: str) -> Machine:

@@ -7,8 +7,7 @@ from dataclasses import replace
 import pytest
 
 from nemo_numa._captures.capture_write import capture_text
-from nemo_numa._captures.live import read_live
-from nemo_numa._commands.plan.request import source_warnings
+from nemo_numa._commands.plan.request import read_live, source_warnings
 from nemo_numa._rank.discovery import discover
 from nemo_numa._rank.gpus import amd, nvml
 from nemo_numa._rank.host.tree import Tree
