@@ -1,6 +1,6 @@
 """CPUs, from /sys/devices/system/cpu: how they group into cores, caches and sockets, and which are isolated."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from ..idsets import parse_list
@@ -16,12 +16,7 @@ def read_isolated_cpus(tree: Tree) -> frozenset[int]:
 
 def sockets_of_nodes(machine: Machine, tree: Tree) -> tuple[frozenset[int], ...] | None:
     """The sockets, from one file for each node and not one for each CPU. A node is on the socket of its first CPU."""
-    packages: dict[int | None, frozenset[int]] = {}
-    for node in machine.nodes.values():
-        if node.cpus:
-            package = tree.optional(f"{CPUS}/cpu{min(node.cpus)}/topology/physical_package_id", int)
-            packages[package] = node.cpus | packages.get(package, frozenset())
-    return None if None in packages or -1 in packages else tuple(packages.values())
+    return _sockets(tree.optional, (node.cpus for node in machine.nodes.values() if node.cpus))
 
 
 def _core(tree: Tree, folder: str) -> frozenset[int] | None:
@@ -37,10 +32,11 @@ def _last_level_cache(tree: Tree, folder: str) -> frozenset[int] | None:
     return tree.cpus(f"{last}/shared_cpu_list", f"{last}/shared_cpu_map")
 
 
-def _sockets(tree: Tree, online: frozenset[int]) -> tuple[frozenset[int], ...] | None:
+def _sockets(read: Callable[..., int | None], parts: Iterable[Collection[int]]) -> tuple[frozenset[int], ...] | None:
+    """Join the `parts` whose first CPUs share a socket. Where Linux numbers every socket -1, they count as one."""
     packages: dict[int | None, set[int]] = {}
-    for cpu in sorted(online):
-        packages.setdefault(tree.value(f"{CPUS}/cpu{cpu}/topology/physical_package_id", int), set()).add(cpu)
+    for cpus in parts:
+        packages.setdefault(read(f"{CPUS}/cpu{min(cpus)}/topology/physical_package_id", int), set()).update(cpus)
     return None if None in packages else tuple(map(frozenset, packages.values()))
 
 
@@ -68,5 +64,5 @@ def with_cpu_groups(machine: Machine, tree: Tree, kinds: Collection[str] = ("cor
     if "caches" in kinds:
         machine.caches = _groups(tree, online, _last_level_cache) or None
     if "sockets" in kinds:
-        machine.sockets = _sockets(tree, online) or None
+        machine.sockets = _sockets(tree.value, ({cpu} for cpu in sorted(online))) or None
     return machine

@@ -75,6 +75,16 @@ def test_a_rank_finds_the_sockets_without_a_policy_that_needs_them(tmp_path):
     assert (format_list(placement.cpus), placement.memory_label) == ("6-7", "preferred-many:3")
 
 
+def test_a_rank_runs_where_plan_says_if_the_kernel_numbers_no_socket(tmp_path):
+    Sysfs(tmp_path).sockets(2, cores=2, threads=1, socket=-1)
+    predicted = plan_file(tmp_path, allowed_cpus="2-3", numa_nodes="0")
+    host = discover(settings(numa_nodes="0"), {}, Tree(str(tmp_path)))
+    host.limits = cpuset("2-3")
+    actual = plan(host, numa_nodes="0")
+    assert cpus_of(actual) == cpus_of(predicted) == ["2-3"]
+    assert codes_of(actual) == codes_of(predicted) == ["cpus-other-node"]
+
+
 @pytest.mark.parametrize(
     ("options", "cpus"),
     [
