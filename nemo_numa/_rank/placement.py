@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +9,6 @@ from .errors import Notice
 from .idsets import format_list
 
 OUR_POLICIES = ("bind", "preferred", "preferred-many")
-
-
-def policy_label(policy: str, nodes: Collection[int]) -> str:
-    """A memory policy as logs and tables show it, such as "bind:0-1"."""
-    return f"{policy}:{format_list(nodes)}" if nodes else policy
 
 
 def size_label(size: int) -> str:
@@ -27,7 +21,8 @@ class MemoryPolicy:
     nodes: frozenset[int] = frozenset()
 
     def __str__(self) -> str:
-        return policy_label(self.name, self.nodes)
+        """The policy as logs and tables show it, such as "bind:0-1"."""
+        return f"{self.name}:{format_list(self.nodes)}" if self.nodes else self.name
 
 
 @dataclass
@@ -72,7 +67,7 @@ class RankPlacement:
 
     @property
     def memory_label(self) -> str:
-        return policy_label(self.memory_policy, self.memory_nodes)
+        return str(self.memory)
 
     @property
     def sets_memory(self) -> bool:

@@ -86,10 +86,12 @@ def gpus_per_task(environ: Mapping[str, str]) -> int | None:
     if count := _number(_gpu_binding(environ).partition("per_task:")[2]):
         return count
     # Such as "cpu=8,gres/gpu:a100=2". Releases differ in their separators.
-    requests = [entry.replace("=", ":").replace("/", ":").split(":") for entry in _entries(environ, "TRES_PER_TASK")]
+    resources = environ.get("SLURM_TRES_PER_TASK", "").split(",")
+    requests = [entry.replace("=", ":").replace("/", ":").split(":") for entry in resources]
     counts = [_number(words[-1]) for words in requests if words[:2] == ["gres", "gpu"]]
     # Such as "2" or "volta:3,kepler:1".
-    counts = counts or [_number(entry.rpartition(":")[2]) for entry in _entries(environ, "GPUS_PER_TASK")]
+    by_model = environ.get("SLURM_GPUS_PER_TASK", "").split(",")
+    counts = counts or [_number(entry.rpartition(":")[2]) for entry in by_model]
     return sum(counts) or None
 
 
@@ -137,10 +139,6 @@ def _gpu_binding(environ: Mapping[str, str]) -> str:
         if resource == "gpu":
             return binding
     return ""
-
-
-def _entries(environ: Mapping[str, str], name: str) -> list[str]:
-    return environ.get(f"SLURM_{name}", "").split(",")
 
 
 def _number(text: str) -> int:

@@ -149,14 +149,13 @@ class Binding:
         environ.update((name, value) for name, value in os.environ.items() if name in VIEW_VARIABLES or not is_bound)
         if event.kind is Kind.START or event.is_silent:
             return View(self.handoff, environ, event.asker)
-        self._inherit_from_ancestor()
+        if not is_bound:
+            self._inherit_from_ancestor()
         self._runtime_view = View(self.handoff, environ, event.asker, vendor().runtime_addresses())
         return self._runtime_view
 
     def _inherit_from_ancestor(self) -> None:
         """A helper that its parent has moved still has the parent's old record, or none. It takes the new one."""
-        if self.record and self.record.is_own:
-            return
         record = next(filter(None, map(own_record_of, Process().ancestors())), None)
         if record and mask_of(os.getpid()) in (record.placement.cpus, record.placement.helper_cpus):
             self.placer.inherit(record)

@@ -136,9 +136,8 @@ class Placer:
         """
         assert self.record
         before = self.record.placement
-        placement = self._confirm_memory(
-            self._confirm_cpus(planned, planner, identity, asker), planner, identity, asker
-        )
+        placement = self._confirm_cpus(planned, planner, identity, asker)
+        placement = self._confirm_memory(placement, planner, identity, asker)
         if not self.record.is_own:
             return
         self._publish(replace(self.record, placement=placement), identity)

@@ -114,8 +114,6 @@ class NicPlanner:
         """
         machine = self._machine
         port_nodes = {link.label: self.port_nodes[link.label] for link in links if link.distance == "SYS"}
-        if not port_nodes:
-            return []
         gpu_node_cpus = None if gpu_node is None else machine.nodes[gpu_node].cpus
         socket = machine.socket_with(gpu_node_cpus) if gpu_node_cpus else frozenset()
         far = []

@@ -47,10 +47,7 @@ def bind_for(argv: list[str], user_path: list[str], loaded: set[str]) -> Callabl
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
     if run_here is None:
-        changed = {
-            name: os.environ.get(name) for name in {*before, *os.environ} if before.get(name) != os.environ.get(name)
-        }
-        programs.become(command, arguments.otherwise, changed)
+        programs.become(command, arguments.otherwise, before)
     return run_here
 
 

@@ -45,16 +45,18 @@ def is_compiled(command: list[str]) -> bool:
         return False
 
 
-def become(command: list[str], otherwise: list[str], changed: dict[str, str | None]) -> NoReturn:
+def become(command: list[str], otherwise: list[str], before: dict[str, str]) -> NoReturn:
     """Replace this process by `command`, run with the program `otherwise` if it is not executable.
 
     Python ignores two signals and may set LC_CTYPE as it starts. The command gets the signals and the environment that
-    this process was given, but for the variables that we have `changed`. None stands for one that we have removed.
+    this process was given, but for the variables that we have changed since `os.environ` was as in `before`.
     """
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    variables = {**(Process().environment() or os.environ), **changed}
-    environment = {name: value for name, value in variables.items() if value is not None}
+    environment = Process().environment() or dict(os.environ)
+    for removed in before.keys() - os.environ.keys():
+        environment.pop(removed, None)
+    environment.update(os.environ.items() - before.items())
     if otherwise and not which(command[0]):
         command = [*otherwise, *command]
     try:
