@@ -16,7 +16,7 @@ def main() -> None:
     with on_stop_signal(os._exit):  # Inside an import, KeyboardInterrupt may be swallowed or turned into another error.
         from nemo_numa._cli import app
 
-        program = app.load(sys.argv[1:])
+        program = app.build_app(sys.argv[1:])
     app.execute(program, sys.argv[1:])
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from nemo_numa._rank.errors import NumaError
 
-_SHOWN = 8  # The most names that `some` lists in a sentence.
-
 
 def notices_json(notices: Iterable[NumaError]) -> list[dict[str, str]]:
     """Findings or warnings as JSON objects. Use this form in any new command."""
@@ -29,14 +27,8 @@ def warnings_as_causes(warnings: Sequence[NumaError]) -> dict[str, list[str]]:
     }
 
 
-def some_names(names: list[str], most: int = 5, separator: str = ", ") -> str:
-    """List names for a message, as in "n0, n1, n2, n3, n4 and 59 more"."""
-    shown = separator.join(names[:most])
-    if len(names) > most:
-        return f"{shown} and {len(names) - most} more"
-    return shown
-
-
-def some(names: Iterable[str], separator: str = ", ") -> str:
-    """Like `some_names`, but a repeated name is listed once."""
-    return some_names(list(dict.fromkeys(names)), _SHOWN, separator)
+def some(names: Iterable[str], most: int = 8, separator: str = ", ") -> str:
+    """List names for a message, each once. With `most=3`, that is "n0, n1, n2 and 61 more"."""
+    distinct = list(dict.fromkeys(names))
+    shown = separator.join(distinct[:most])
+    return f"{shown} and {len(distinct) - most} more" if len(distinct) > most else shown

@@ -73,7 +73,8 @@ class CopiedTree(Tree):
         self._storage = storage
         self._mount = mount
         self._resolved: dict[str, Steps] = {mount: top}
-        self._cpu_sets = bounds.CpuSets()
+        cpu_sets = bounds.CpuSets()
+        self.parse_list, self.parse_mask = cpu_sets.from_list, cpu_sets.from_mask
 
     def read_bytes(self, path: str) -> bytes:
         return self._storage.read(self._resolve(path))
@@ -96,12 +97,6 @@ class CopiedTree(Tree):
         folder, _, name = device.rpartition("/")
         parent, _, folder_name = folder.rpartition("/")
         return name in self.names(folder) if folder_name in self.names(parent) else None
-
-    def parse_list(self, text: str) -> frozenset[int]:
-        return self._cpu_sets.from_list(text)
-
-    def parse_mask(self, text: str) -> frozenset[int]:
-        return self._cpu_sets.from_mask(text)
 
     def _resolve(self, path: str) -> Steps:
         if path not in self._resolved:

@@ -7,7 +7,7 @@ from nemo_numa._captures import bounds
 from nemo_numa._captures.copied_tree import CopiedTree, Steps, Storage
 from nemo_numa._captures.pci_devices import check_unique
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import Notice
 from nemo_numa._rank.host import kfd
 from nemo_numa._rank.host.tree import Tree
@@ -44,5 +44,5 @@ def read_kfd_gpus(tree: Tree) -> tuple[tuple[Gpu, ...], tuple[Notice, ...]]:
     empty = [str(number) for number, node in nodes.items() if not node.properties]
     if not empty:
         return gpus, ()
-    cause = f"the copy lacks the properties of KFD nodes {some_names(empty)}, whose GPUs are left out"
+    cause = f"the copy lacks the properties of KFD nodes {some(empty)}, whose GPUs are left out"
     return gpus, (Notice("devices-missing", cause, f"make the copy outside any container or job, or {USE_A_CAPTURE}"),)

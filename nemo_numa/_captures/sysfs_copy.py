@@ -6,7 +6,7 @@ from nemo_numa._captures.device_details import with_device_details
 from nemo_numa._captures.kfd_copy import check_kfd_size, kfd_copy_at, read_kfd_copy, read_kfd_gpus
 from nemo_numa._captures.sysfs_cpuset import read_copied_limits
 from nemo_numa._captures.topology import USE_A_CAPTURE, Topology, lacks
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.discovery import has_preferred_many
 from nemo_numa._rank.errors import InputError, Notice
 from nemo_numa._rank.gpus import amd
@@ -66,7 +66,7 @@ def _read_sysfs(storage: Storage) -> Topology:
     if gpus:  # Without GPUs, `no_gpus` already says that devices are absent.
         absent += absent_devices
     if absent:
-        cause = f"the copy lacks the folders of {some_names(absent)}, which are left out"
+        cause = f"the copy lacks the folders of {some(absent)}, which are left out"
         notes += (Notice("devices-missing", cause, f"copy /sys/devices too, or {USE_A_CAPTURE}"),)
     return Topology(with_cpu_groups(machine, tree), "sysfs", notes, no_gpus)
 

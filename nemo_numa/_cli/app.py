@@ -56,7 +56,9 @@ def _program(
     """Put every training rank on the CPUs, memory and NIC beside its GPU."""
 
 
-def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Import only the command that the arguments name, if they name one."""
+    commands = arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS
     app = typer.Typer(
         cls=_ProgramGroup,
         add_completion=False,
@@ -75,13 +77,6 @@ def build_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
     return app
 
 
-def load(arguments: Sequence[str]) -> typer.Typer:
-    """Import only the command that the arguments name, if they name one."""
-    if arguments and arguments[0] in _COMMANDS:
-        return build_app(arguments[:1])
-    return build_app()
-
-
 def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
     guard_streams()
     if arguments and arguments[0] == "nccl-test":  # A manifest's template leaves an empty word for each unset value.
@@ -95,4 +90,4 @@ def execute(app: typer.Typer, arguments: Sequence[str]) -> None:
 
 
 def main(arguments: Sequence[str]) -> None:
-    execute(load(arguments), arguments)
+    execute(build_app(arguments), arguments)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nemo_numa._cli.compare_progress import RunProgress
-from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say
+from nemo_numa._cli.output import JsonFlag, check_svg_name, print_json, print_notices, print_table, say
 from nemo_numa._commands.compare.compare import compare_command, compare_logs, expand
 from nemo_numa._commands.compare.comparison import Comparison
 from nemo_numa._commands.compare.metrics import PRESETS, choose_metric
@@ -90,13 +90,10 @@ def compare(
 
 def _check_svg(svg: str, as_json: bool, log_dir: Path | None, logs: Sequence[str]) -> None:
     """Refuse a bad name before any run is spent."""
+    check_svg_name(svg, as_json, logs)
     if svg == "-":
-        if as_json:
-            raise InputError("bad-option", "--svg - and --json both need standard output", "give --svg a file name")
         return
     path = os.path.realpath(svg)
-    if path in map(os.path.realpath, logs):
-        raise InputError("bad-option", f"{svg} is one of the logs, and would be overwritten", "name another file")
     folder = os.path.dirname(path)
     will_be_made = log_dir is not None and Path(os.path.realpath(log_dir)).is_relative_to(folder)
     is_writable = os.path.isdir(folder) and os.access(path if os.path.exists(path) else folder, os.W_OK)

@@ -1,6 +1,7 @@
 """Terminal output. Every string is shown as text: none is read as markup or passed on as a control code."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
@@ -11,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nemo_numa._rank.errors import NumaError, one_line
+from nemo_numa._rank.errors import InputError, NumaError, one_line
 
 SCHEMA = 1
 _PIPE_WIDTH = 10_000  # Piped rows are never wrapped, so that grep finds them.
@@ -63,3 +64,11 @@ def print_notices(findings: Iterable[NumaError], warnings: Iterable[NumaError], 
 
 def print_json(result: Mapping[str, object]) -> None:
     print(json.dumps({"schema": SCHEMA, **result}, indent=2, allow_nan=False))
+
+
+def check_svg_name(svg: str, as_json: bool, inputs: Iterable[str]) -> None:
+    """Refuse a place for the picture that something else needs."""
+    if svg == "-" and as_json:
+        raise InputError("bad-option", "--svg - and --json both need standard output", "give --svg a file name")
+    if os.path.exists(svg) and any(os.path.samefile(svg, path) for path in filter(os.path.exists, inputs)):
+        raise InputError("bad-option", f"{svg} is read by this command, and would be overwritten", "name another file")

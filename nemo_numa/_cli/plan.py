@@ -9,12 +9,12 @@ import typer
 from rich.text import Text
 
 from nemo_numa._cli.binding_options import with_binding_options
-from nemo_numa._cli.output import JsonFlag, print_json, print_notices, print_table, say, styled
+from nemo_numa._cli.output import JsonFlag, check_svg_name, print_json, print_notices, print_table, say, styled
 from nemo_numa._commands.plan.picture import draw
 from nemo_numa._commands.plan.plan import Plan, priority_label, summary
 from nemo_numa._commands.plan.request import Request, answer
 from nemo_numa._files.outputs import save_text
-from nemo_numa._rank.errors import InputError, counted
+from nemo_numa._rank.errors import counted
 from nemo_numa._rank.idsets import format_list
 from nemo_numa._rank.placement import RankPlacement, size_label
 
@@ -49,10 +49,8 @@ def plan(
       nemo-numa plan --topology host.json --nic spread --svg plan.svg
       nvidia-smi topo -m | nemo-numa plan --topology -
     """
-    if svg == "-" and as_json:
-        raise InputError("bad-option", "--svg - and --json both need standard output", "give --svg a file name")
-    if svg and topology and _is_same_file(svg, topology):
-        raise InputError("bad-option", f"{svg} is the topology file, and would be overwritten", "name another file")
+    if svg is not None:
+        check_svg_name(svg, as_json, [topology] if topology else [])
     result, source = answer(Request(topology, binding, ranks, visible_devices, allowed_cpus), os.environ)
     if svg is not None:
         save_text(svg, draw(result))
@@ -60,10 +58,6 @@ def plan(
         print_json({"source": source, **result.as_json()})
     elif svg != "-":
         _print_plan(result, source)
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _print_plan(result: Plan, source: str) -> None:
@@ -99,7 +93,7 @@ def print_helper_cpus(placements: Iterable[RankPlacement]) -> None:
 def placement_row(rank: RankPlacement) -> tuple[object, ...]:
     gpus = rank.gpu_addresses or [f"cuda:{index}" for index in rank.gpu_indices]
     cpus = format_list(rank.cpus or ())
-    memory = None if rank.status == "refused" else rank.memory_label
+    memory = None if rank.status == "refused" else str(rank.memory)
     room = rank.room and size_label(rank.room)
     cells = (",".join(gpus), format_list(rank.nodes), cpus, memory, _nics_by_distance(rank), room)
     return rank.local_rank, *(cell or None for cell in cells)

@@ -14,14 +14,8 @@ from nemo_numa._cluster import overrides
 from nemo_numa._cluster.api import DEFAULT_TIMEOUT, ApiError, ClusterApi
 from nemo_numa._cluster.dra.claims import claim_references
 from nemo_numa._cluster.executor import copy_of_kubeflow_executor, gpu_request_problems
+from nemo_numa._cluster.model import trainjob
 from nemo_numa._cluster.model.objects import Manifest, as_object
-from nemo_numa._cluster.model.trainjob import (
-    dropped_claims,
-    pod_overrides,
-    runtime_reference,
-    runtime_template,
-    trainer_pod,
-)
 from nemo_numa._cluster.names import TRAIN_JOB, ApiKind, Object
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._rank.errors import InputError, NumaError
@@ -152,7 +146,7 @@ def _losses(cluster: ClusterApi, job: Object, form: str | None) -> tuple[list[st
         return unknown, {}
     settings = dict(overrides.requested_settings(job))
     dropped = [path for path in unknown if path != f"spec.{overrides.SENT_FORM}" and path not in settings]
-    carried_already = [template.value for template in pod_overrides(as_object(job, "the TrainJob"), form)]
+    carried_already = [template.value for template in trainjob.pod_overrides(as_object(job, "the TrainJob"), form)]
     replacements = {}
     for path, template in settings.items():
         if overrides.contains(carried_already, [template]):
@@ -177,10 +171,10 @@ def _get_if_allowed(cluster: ClusterApi, kind: ApiKind, name: str, namespace: st
 def _claim_problems(cluster: ClusterApi, job: Manifest, runtime: Manifest | None) -> list[str]:
     """Claims that Trainer would drop, and claims or templates that the runtime names but that don't exist."""
     problems = []
-    if dropped := dropped_claims(job, runtime):
+    if dropped := trainjob.dropped_claims(job, runtime):
         cause = f"Trainer drops the container's claims ({', '.join(dropped)}) from a job that has resourcesPerNode"
         problems.append(f"{cause}: {_KEEP_CLAIMS}")
-    for kind, name in claim_references(trainer_pod(runtime)) if runtime else ():
+    for kind, name in claim_references(trainjob.trainer_pod(runtime)) if runtime else ():
         if _get_if_allowed(cluster, kind, name, job.namespace) is None and cluster.serves(kind):
             problems.append(f"the runtime names the {kind.name} {name}, which is not in the namespace {job.namespace}")
     return problems
@@ -188,7 +182,7 @@ def _claim_problems(cluster: ClusterApi, job: Manifest, runtime: Manifest | None
 
 def _runtime_problems(cluster: ClusterApi, job: Manifest) -> list[str]:
     """Check that the job's runtime exists, and that a cloned runtime really names its scheduler."""
-    kind, name, namespace = runtime_reference(job)
+    kind, name, namespace = trainjob.runtime_reference(job)
     runtime = _get_if_allowed(cluster, kind, name, namespace)
     problems = _claim_problems(cluster, job, as_object(runtime, name) if runtime else None)
     if runtime == {}:  # We may not read the runtime. Trainer's webhook checks in the dry run that it exists.
@@ -196,7 +190,7 @@ def _runtime_problems(cluster: ClusterApi, job: Manifest) -> list[str]:
     for scheduler, profile in PROFILES.items():
         if not name.endswith(profile.runtime_suffix):
             continue
-        if runtime_template(as_object(runtime, name)).scheduler_name != scheduler.value:
+        if trainjob.runtime_template(as_object(runtime, name)).scheduler_name != scheduler.value:
             source = name.removesuffix(profile.runtime_suffix)
             if namespace:
                 source = f"{namespace}/{source}"

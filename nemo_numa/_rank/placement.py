@@ -66,10 +66,6 @@ class RankPlacement:
         return self.nodes[0] if self.nodes else None
 
     @property
-    def memory_label(self) -> str:
-        return str(self.memory)
-
-    @property
     def sets_memory(self) -> bool:
         return self.memory_policy in OUR_POLICIES and not self.keeps_policy
 

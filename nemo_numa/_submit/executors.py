@@ -36,9 +36,7 @@ def variables(executor: Any) -> dict[str, Any]:
 
 def ships_files(executor: Any) -> bool:
     """Whether the job's folder reaches its ranks."""
-    if is_kubeflow(executor):
-        return bool(executor.workdir_pvc)
-    return True
+    return not is_kubeflow(executor) or bool(executor.workdir_pvc)
 
 
 def hides_run_directory(executor: Any) -> bool:

@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import shutil
 import socket
 import ssl
 import subprocess
@@ -17,6 +18,7 @@ from tests.cluster.support.control_plane import CONTEXT, eventually, free_ports,
 from tests.cluster.support.objects import container, node, nrt, numatopology, pod, runtime, trainjob
 from tests.support.cli import assert_one_clear_line
 from tests.support.in_process import cluster_command
+from tests.support.paths import require_program
 
 pytestmark = pytest.mark.slow
 COMMANDS = [("fit", "--gpus", 1), ("doctor",), ("install", "--yes"), ("uninstall", "--yes"), ("verify", "--yes")]
@@ -197,3 +199,18 @@ def test_a_missing_credential_plugin_is_named(tmp_path):
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./absent"}
     path = write_kubeconfig(tmp_path / "config", f"https://127.0.0.1:{free_ports(1)[0]}", {"exec": plugin})
     assert_one_clear_line(fit_with(path), 2, "unauthorized", "./absent", "install")
+
+
+def test_in_a_pod_the_service_account_is_used(plane, tmp_path):
+    plane.create(node(), nrt())
+    (tmp_path / "token").write_text("admin")
+    shutil.copy(plane.folder / "tls.crt", tmp_path / "ca.crt")
+    pod = [require_program("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/run"]
+    pod += ["--bind", tmp_path, "/run/secrets/kubernetes.io/serviceaccount"]
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    env["KUBERNETES_SERVICE_PORT"] = plane.address.rpartition(":")[2]
+    doctor = [sys.executable, "-m", "nemo_numa", "cluster", "doctor", "--json"]
+    result = json.loads(subprocess.run([*pod, *doctor], env=env, capture_output=True).stdout)
+    checks = {check["check"]: check for check in result["checks"]}
+    assert (result["context"], checks["topology-objects"]["status"]) == ("(in-cluster)", "PASS")
+    assert checks["releases"]["detail"].startswith("no Helm release")  # Helm has reached the cluster too.

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from nemo_numa._cluster import names
-from nemo_numa._cluster.doctor.findings import CheckResult
+from nemo_numa._cluster.doctor.findings import Diagnosis
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.model.topology import read_node_resource_topology
 from nemo_numa._cluster.names import NAMESPACE
@@ -163,7 +163,7 @@ def test_a_map_that_contradicts_the_topology_object_fails():
 
 
 def test_outside_text_stays_text_in_the_summary(tmp_path):
-    finding = CheckResult("FAIL", "a|b\n# <img> [x](y)")
+    finding = Diagnosis("FAIL", "a|b\n# <img> [x](y)")
     EvidenceFolder(tmp_path).summarize({"Context": "`*c*`"}, {"probe": finding}, "FAIL")
     summary = (tmp_path / "summary.md").read_text()
     assert "- Context: \\`\\*c\\*\\`\n" in summary

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -111,15 +112,16 @@ def test_check_warns_of_variables_that_undo_the_binding(execute):
     assert execute([*check, "--strict"], {"OMP_PROC_BIND": "FALSE", "NCCL_IGNORE_CPU_AFFINITY": "0"}).returncode == 0
 
 
-def test_check_explains_the_nics(execute, tmp_path):
+@pytest.mark.parametrize("name", ["near", "a,b c"])
+def test_check_explains_the_nics(execute, tmp_path, name):
     sysfs = Sysfs(tmp_path).node(0, [[cpu] for cpu in sorted(os.sched_getaffinity(0))])
     sysfs.gpu("0000:fd:00.0", 0, path=switch_path(16, 0)).gpu("0000:fe:00.0", 0, path=switch_path(16, 1))
-    sysfs.nic("near", "0000:20:00.0", 0, path=switch_path(16, 2)).nic("far", "0000:30:00.0", 0)
+    sysfs.nic(name, "0000:20:00.0", 0, path=switch_path(16, 2)).nic("far", "0000:30:00.0", 0)
     sysfs.nic("down", "0000:40:00.0", 0, state="1: DOWN")
     mounts = ["--dev-bind", "/", "/", "--bind", tmp_path / "sys", "/sys", "--bind", tmp_path / "dev", "/dev"]
     (tmp_path / "dev/null").touch()
     result = execute([require_program("bwrap"), *mounts, sys.executable, "-m", "nemo_numa.check"], TWO_GPUS)
-    assert result.stdout.count("near:1 (PIX)") == 2, result.stdout + result.stderr
+    assert result.stdout.count(f"{re.sub('[, ]', '_', name)}:1 (PIX)") == 2, result.stdout + result.stderr
     assert "its state is DOWN" in result.stdout and "--nic spread" in result.stdout
 
 

@@ -43,7 +43,7 @@ def test_bench(tmp_path):
 
 
 def test_the_commands_load_nothing_heavy():
-    code = "import sys; from nemo_numa._cli.app import build_app; build_app(sys.argv[1:]); print(*sys.modules)"
-    argv = [sys.executable, "-c", code, "audit", "report", "compare", "bench", "nccl-test"]
+    code = "import sys; from nemo_numa._cli.app import build_app; build_app(); print(*sys.modules)"
+    argv = [sys.executable, "-c", code]
     loaded = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.split()
     assert {"torch", "numpy", "scipy"}.isdisjoint(loaded)

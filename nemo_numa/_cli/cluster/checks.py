@@ -12,7 +12,7 @@ from nemo_numa._cli.cluster.options import FoundScheduler, Yes, with_target
 from nemo_numa._cli.output import JsonFlag, console, print_json, say, styled
 from nemo_numa._cluster.connection import ClusterTarget, connect
 from nemo_numa._cluster.doctor.examine import examine
-from nemo_numa._cluster.doctor.findings import CheckResult, Findings, any_failed
+from nemo_numa._cluster.doctor.findings import Diagnosis, Findings, any_failed
 from nemo_numa._cluster.verify import run
 from nemo_numa._cluster.verify.pods import DEFAULT_IMAGE
 from nemo_numa._cluster.verify.workspace import plan_cleanup
@@ -21,7 +21,7 @@ from nemo_numa._rank.errors import EXIT_FINDING
 _STYLES = {"PASS": "green", "WARN": "yellow", "FAIL": "bold red", "SKIP": "dim"}
 
 
-def _show(check: str, finding: CheckResult, *, stderr: bool = False) -> None:
+def _show(check: str, finding: Diagnosis, *, stderr: bool = False) -> None:
     line = styled(finding.status, _STYLES[finding.status]) + styled(f"  {check:<17} {finding.detail}")
     console(stderr=stderr).print(line, soft_wrap=True)
     if finding.remedy:

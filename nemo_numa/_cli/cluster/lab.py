@@ -10,22 +10,10 @@ import typer
 from nemo_numa._cli.cluster.options import Yes, confirm, progress, warn
 from nemo_numa._cli.groups import command_group
 from nemo_numa._cli.output import JsonFlag, print_json, say
-from nemo_numa._cluster.lab import node
+from nemo_numa._cluster.lab import node, vm
 from nemo_numa._cluster.lab.machines import GPU_TYPES, PRICE_BASIS, T4
 from nemo_numa._cluster.lab.record import Lab, load_lab, require_lab
-from nemo_numa._cluster.lab.vm import (
-    DEFAULT_HOURS,
-    DEFAULT_ZONE,
-    REQUESTED,
-    STOPPED,
-    LabRequest,
-    create_vm,
-    delete_lab,
-    find_vm,
-    plan_lab,
-    resume_vm,
-    usage,
-)
+from nemo_numa._cluster.lab.vm import DEFAULT_HOURS, DEFAULT_ZONE, LabRequest, find_vm
 from nemo_numa._cluster.names import Object, Policy, Scheduler
 from nemo_numa._notices import warnings_as_causes
 from nemo_numa._rank.errors import InputError, Notice
@@ -100,7 +88,7 @@ def delete(name: _Name = _DEFAULT_NAME, yes: Yes = False, as_json: JsonFlag = Fa
     if has_vm:
         confirm(yes, f"Delete the VM {name} in {lab.project}, {lab.zone}, with all that is on it?")
         progress("... deleting the VM")
-    deleted = delete_lab(lab, vm_confirmed=has_vm)
+    deleted = vm.delete_lab(lab, vm_confirmed=has_vm)
     if as_json:
         print_json({"name": name, "deleted": deleted})
     else:
@@ -110,18 +98,18 @@ def delete(name: _Name = _DEFAULT_NAME, yes: Yes = False, as_json: JsonFlag = Fa
 def _running_lab(name: str, request: LabRequest, yes: bool) -> Lab:
     """Resume the lab of this name, or make a new one. The user is asked before any charge starts."""
     earlier = load_lab(name)
-    if earlier and (vm := find_vm(earlier)):
+    if earlier and (found := find_vm(earlier)):
         request.check_matches(earlier)
         progress(f"... resuming {name}")
-        is_stopped = vm["status"] == STOPPED
+        is_stopped = found["status"] == vm.STOPPED
         if is_stopped:
             _confirm_cost(earlier, yes)
-        return resume_vm(earlier, start=is_stopped)
+        return vm.resume_vm(earlier, start=is_stopped)
     progress("... checking quota")
-    lab = plan_lab(name, request)
+    lab = vm.plan_lab(name, request)
     _confirm_cost(lab, yes)
     progress("... creating the VM")
-    return create_vm(lab, earlier)
+    return vm.create_vm(lab, earlier)
 
 
 def _confirm_cost(lab: Lab, yes: bool) -> None:
@@ -138,19 +126,19 @@ def _title(lab: Lab) -> str:
     return f"{lab.name}: a spot {lab.machine_type} with {lab.gpus} x {lab.gpu_type} in {lab.project}, {lab.zone}"
 
 
-def _show(lab: Lab, vm: Object | None, warnings: Sequence[Notice], as_json: bool) -> None:
-    used = usage(lab, vm)
+def _show(lab: Lab, found: Object | None, warnings: Sequence[Notice], as_json: bool) -> None:
+    used = vm.usage(lab, found)
     ssh = shlex.join(lab.compute.command("ssh", lab.name))
-    kubeconfig = str(lab.kubeconfig) if vm and node.open_tunnel_port(lab) else None
+    kubeconfig = str(lab.kubeconfig) if found and node.open_tunnel_port(lab) else None
     if as_json:
         facts = lab.model_dump(mode="json", exclude={"mark", "requested_at"})
         print_json({**facts, **used, "ssh": ssh, "kubeconfig": kubeconfig, **warnings_as_causes(warnings)})
         return
     say(_title(lab), "bold")
-    if used["state"] == REQUESTED:
+    if used["state"] == vm.REQUESTED:
         say("  The request for the VM got no answer. GCP does not list the VM, but it may still appear.")
         return
-    if not vm:
+    if not found:
         say("  The VM is gone, and costs nothing. nemo-numa cluster lab delete removes its files here.")
         return
     say(f"  state       {used['state']}")

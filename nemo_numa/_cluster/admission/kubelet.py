@@ -8,17 +8,9 @@ The examples in both modules use a node with two zones. Each zone has 4 GPUs, 50
 2 are reserved for the system. The tests hold the rules to the recorded answers of kubelet 1.34.
 """
 
+from nemo_numa._cluster.admission import managers
 from nemo_numa._cluster.admission.alignment import Rejection, ZonesById
-from nemo_numa._cluster.admission.managers import (
-    CpuManager,
-    DeviceManager,
-    Hint,
-    Manager,
-    MemoryManager,
-    ZoneSet,
-    all_zone_sets,
-    zone_sets,
-)
+from nemo_numa._cluster.admission.managers import CpuManager, DeviceManager, Hint, Manager, MemoryManager, ZoneSet
 from nemo_numa._cluster.model.quantity import ONE, Amounts, format_quantity, is_extended, is_memory
 from nemo_numa._cluster.model.topology import ZoneTopology
 from nemo_numa._cluster.model.workload import Container, ContainerRole, Workload, running_peak
@@ -50,22 +42,22 @@ def admit(workload: Workload, topology: ZoneTopology) -> Admission | Rejection:
         return {}
 
     zones = {zone.id: zone for zone in topology.zones}
-    managers: _Managers = {}
+    by_resource: _Managers = {}
     for resource in whole_pod:
         if resource == "cpu":
-            managers[resource] = CpuManager(zones, resource)
+            by_resource[resource] = CpuManager(zones, resource)
         elif not is_memory(resource):
-            managers[resource] = DeviceManager(zones, resource)
+            by_resource[resource] = DeviceManager(zones, resource)
     memory_manager = MemoryManager(zones, may_span=policy is not Policy.SINGLE_NUMA_NODE)
-    managers |= dict.fromkeys(filter(is_memory, whole_pod), memory_manager)
+    by_resource |= dict.fromkeys(filter(is_memory, whole_pod), memory_manager)
 
-    pod_hint = _choose_hint(whole_pod, managers, zones, policy) if topology.scope == "pod" else None
+    pod_hint = _choose_hint(whole_pod, by_resource, zones, policy) if topology.scope == "pod" else None
     admission: Admission = {}
     for role, needs in containers:
-        hint = pod_hint or _choose_hint(needs, managers, zones, policy)
+        hint = pod_hint or _choose_hint(needs, by_resource, zones, policy)
         if isinstance(hint, Rejection):
             return hint
-        for manager, own_needs in _split_by_manager(needs, managers).items():
+        for manager, own_needs in _split_by_manager(needs, by_resource).items():
             used = manager.allocate(own_needs, role, hint)
             if isinstance(used, Rejection):
                 return used
@@ -92,19 +84,19 @@ def _aligned_needs(container: Container, workload: Workload, topology: ZoneTopol
     return needs
 
 
-def _split_by_manager(needs: Amounts, managers: _Managers) -> _NeedsByManager:
+def _split_by_manager(needs: Amounts, by_resource: _Managers) -> _NeedsByManager:
     split: _NeedsByManager = {}
-    for resource, manager in managers.items():
+    for resource, manager in by_resource.items():
         if resource in needs:
             split.setdefault(manager, {})[resource] = needs[resource]
     return split
 
 
-def _choose_hint(needs: Amounts, managers: _Managers, zones: ZonesById, policy: Policy) -> Hint | Rejection:
+def _choose_hint(needs: Amounts, by_resource: _Managers, zones: ZonesById, policy: Policy) -> Hint | Rejection:
     if policy is Policy.NONE:
         return Hint()
     hinting = {}
-    for manager, own_needs in _split_by_manager(needs, managers).items():
+    for manager, own_needs in _split_by_manager(needs, by_resource).items():
         if manager.gives_hints(own_needs):
             hinting[manager] = own_needs
     if not hinting:
@@ -140,7 +132,7 @@ def _preferred_hint(hinting: _NeedsByManager, zones: ZonesById, policy: Policy) 
     width = max(widths.values())
     useful = [zone.id for zone in zones.values() if any(zone.capacity.get(resource) for resource in needs)]
     all_objections: list[str] = []
-    for candidate in zone_sets(useful, width):
+    for candidate in managers.zone_sets(useful, width):
         if not all(manager.has_room(own_needs, candidate) for manager, own_needs in hinting.items()):
             continue
         objections = [objection for manager in hinting if (objection := manager.objection(candidate))]
@@ -158,7 +150,7 @@ def _best_effort_hint(hinting: _NeedsByManager, zones: ZonesById) -> Hint:
     intersection that is as wide as the widest request needs now, or else the next narrower one. If 4 GPUs are free as
     2 and 2, the GPUs need both zones, so the hint is both zones even for a container with 1 CPU.
     """
-    every_set = list(all_zone_sets(zones))
+    every_set = list(managers.all_zone_sets(zones))
     intersections = {frozenset(zones)}
     width = 1
     for manager, own_needs in hinting.items():

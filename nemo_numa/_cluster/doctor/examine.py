@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.doctor import components, hosts, topologies
-from nemo_numa._cluster.doctor.findings import CheckResult, Findings
+from nemo_numa._cluster.doctor.findings import Diagnosis, Findings
 from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.fit.object_source import LiveCluster
 from nemo_numa._cluster.gpus import VENDORS
@@ -25,14 +25,14 @@ class Examination:
     topology_objects: list[Object]
 
 
-def _attempt(run: Callable[[], CheckResult]) -> CheckResult:
+def _attempt(run: Callable[[], Diagnosis]) -> Diagnosis:
     """Run one check, or skip it. A user who may not read everything, or has no Helm, still gets the other answers."""
     try:
         return run()
     except InputError as error:
         if error.code not in ("forbidden", "missing-helm", "helm-failed"):
             raise
-        return CheckResult("SKIP", error.cause, error.remedy)
+        return Diagnosis("SKIP", error.cause, error.remedy)
 
 
 def _with_dra_gpus(cluster: ClusterApi, nodes: list[ClusterNode]) -> list[ClusterNode]:

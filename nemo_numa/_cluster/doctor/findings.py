@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nemo_numa._cluster.model.nodes import ClusterNode
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 
 Status = Literal["PASS", "WARN", "FAIL", "SKIP"]
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class Diagnosis:
     status: Status
     detail: str
     remedy: str | None = None
     nodes: tuple[str, ...] = ()  # All the nodes that the finding concerns. `detail` names only a few.
 
 
-Findings = dict[str, CheckResult]  # By the check's name, in the order in which they are shown.
+Findings = dict[str, Diagnosis]  # By the check's name, in the order in which they are shown.
 
 
-def about_nodes(status: Status, nodes: list[ClusterNode], problem: str, remedy: str) -> CheckResult:
+def about_nodes(status: Status, nodes: list[ClusterNode], problem: str, remedy: str) -> Diagnosis:
     names = [node.name for node in nodes]
-    return CheckResult(status, f"{some_names(names)}: {problem}", remedy, tuple(names))
+    return Diagnosis(status, f"{some(names)}: {problem}", remedy, tuple(names))
 
 
 def any_failed(findings: Findings) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from nemo_numa._cluster.doctor.findings import CheckResult, about_nodes
+from nemo_numa._cluster.doctor.findings import Diagnosis, about_nodes
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.setup.manifests import MANY_NUMA_NODES, MOST_NUMA_NODES
 from nemo_numa._rank.hazards import CPUSET_CURES
@@ -11,7 +11,7 @@ from nemo_numa._rank.host.cgroup import kernel_forgets_masks
 _GRACE_SUPERCHIP = re.compile(r"\bG[HB][23]00\b")
 
 
-def check_kernel(nodes: list[ClusterNode]) -> CheckResult:
+def check_kernel(nodes: list[ClusterNode]) -> Diagnosis:
     static = [node for node in nodes if node.topology and node.topology.static_cpus]
     if affected := [node for node in static if kernel_forgets_masks(node.kernel)]:
         problem = (
@@ -19,7 +19,7 @@ def check_kernel(nodes: list[ClusterNode]) -> CheckResult:
             "before 6.2 that erases a rank's CPU affinity; only a rank that nemo_numa has bound gets it back"
         )
         return about_nodes("WARN", affected, problem, CPUSET_CURES)
-    return CheckResult("PASS", "no GPU node reports both the static CPU manager and a kernel before 6.2")
+    return Diagnosis("PASS", "no GPU node reports both the static CPU manager and a kernel before 6.2")
 
 
 def _has_many_numa_nodes(node: ClusterNode) -> bool:
@@ -29,7 +29,7 @@ def _has_many_numa_nodes(node: ClusterNode) -> bool:
     return node.topology is not None and len(node.topology.zones) > MOST_NUMA_NODES
 
 
-def check_numa_nodes(nodes: list[ClusterNode]) -> CheckResult:
+def check_numa_nodes(nodes: list[ClusterNode]) -> Diagnosis:
     if large := list(filter(_has_many_numa_nodes, nodes)):
         return about_nodes("WARN", large, MANY_NUMA_NODES.cause, MANY_NUMA_NODES.remedy)
-    return CheckResult("PASS", f"no GPU node is known to have over {MOST_NUMA_NODES} NUMA nodes")
+    return Diagnosis("PASS", f"no GPU node is known to have over {MOST_NUMA_NODES} NUMA nodes")

@@ -10,7 +10,7 @@ from nemo_numa._cluster.dra.devices import DeviceCatalog, DeviceSet
 from nemo_numa._cluster.dra.kinds import SAVE_COMMAND, DeviceId
 from nemo_numa._cluster.dra.search import Need, Requests, Solution, TooHard, solve
 from nemo_numa._cluster.dra.selectors import MissingKey, Unevaluable, selects
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class _Problem:
         counts = Counter(str(member.value) for device in need.candidates for member in self._values[constraint][device])
         if not counts:
             return f"no device for {need.name} has that attribute"
-        spread = some_names([f"{count} with {value}" for value, count in counts.items()], 8)
+        spread = some([f"{count} with {value}" for value, count in counts.items()])
         return f"{need.name} needs {need.count}, of {spread}"
 
 

@@ -9,7 +9,7 @@ from nemo_numa._cluster.model.constraints import NodeSelector
 from nemo_numa._cluster.model.objects import Flag, Integer, Manifest, Named, Part, Text, WithSpec, at, find_object
 from nemo_numa._cluster.names import ApiKind
 from nemo_numa._files.validation import EMPTY, Many, Misplaced, invalid_object
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError
 
 MOST_IN_A_CLAIM = 32  # The API's limit on devices, on requests and on constraints.
@@ -167,7 +167,7 @@ def chosen_claim(objects: list[Manifest], name: str | None, source: str) -> Clai
         return read_claim(chosen[0], chosen[0].name or "the claim")
     if not claims and name is None:
         return None
-    names = some_names([found.name for found in claims], 10) or "none"
+    names = some([found.name for found in claims], 10) or "none"
     raise InputError("which-claim", f"the claims and templates in {source} are: {names}", "name one with --claim")
 
 

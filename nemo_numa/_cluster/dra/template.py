@@ -13,7 +13,7 @@ from nemo_numa._cluster.dra.selectors import class_members
 from nemo_numa._cluster.gpus import VENDORS
 from nemo_numa._cluster.model.objects import as_object
 from nemo_numa._cluster.names import Object
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError, Notice, counted
 from nemo_numa._rank.machine import Machine
 
@@ -45,7 +45,7 @@ def _known_class(catalog: DeviceCatalog, name: str | None, flag: str) -> str:
     if name is not None and name in catalog.classes:
         return name
     cause = f"there is no DeviceClass {name}" if name else f"no DeviceClass is clearly the one for {flag}"
-    choice = f"set {flag} to one of {some_names(sorted(catalog.classes), 10)}"
+    choice = f"set {flag} to one of {some(sorted(catalog.classes), 10)}"
     raise InputError("no-device-class", cause, choice if catalog.classes else f"save the classes too: {SAVE_COMMAND}")
 
 

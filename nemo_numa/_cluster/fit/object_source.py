@@ -12,7 +12,7 @@ from nemo_numa._cluster.model.nodes import Inventory, read_inventory
 from nemo_numa._cluster.model.objects import Manifest, as_object, find_object
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, NODE, POD, TRAIN_JOB, ApiKind, Scheduler
 from nemo_numa._files.inputs import display_name
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError
 
 _TOPOLOGY_KINDS = [scheduler.topology_kind for scheduler in Scheduler]
@@ -39,7 +39,7 @@ class SavedObjects:
         inventory = read_inventory(self._objects, scheduler)
         if others := kinds - {kind.name for kind in _KNOWN_KINDS}:
             shown = sorted(repr(kind[:40]) for kind in others)
-            inventory.warnings.append(f"left out: objects of the kind {some_names(shown)}")
+            inventory.warnings.append(f"left out: objects of the kind {some(shown)}")
         return inventory
 
     def require(self, inventory: Inventory) -> None:

@@ -21,7 +21,7 @@ from nemo_numa._cluster.model.trainjob import read_trainjob, runtime_reference, 
 from nemo_numa._cluster.model.workload import Workload, read_pod, single_container
 from nemo_numa._cluster.names import POD, TRAIN_JOB, ApiKind, Scheduler
 from nemo_numa._files.inputs import display_name
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError, Notice
 
 _HAVE_POD_TEMPLATE = ("Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
@@ -47,14 +47,14 @@ def read_workload(objects: list[Manifest], file_name: str, find: _Find) -> tuple
     """The file's only workload, and the pod or pod template in which that workload's claims are named."""
     workloads = list(filter(_is_workload, objects))
     if not workloads:
-        kinds = some_names(sorted({repr(found.kind[:40]) for found in objects})) or "none"
+        kinds = some(sorted({repr(found.kind[:40]) for found in objects})) or "none"
         raise InputError(
             "no-pod",
             f"{file_name} holds no Pod or TrainJob (its kinds: {kinds})",
             "give a file with a Pod, a TrainJob or a claim, or use --gpus, --cpu and --memory",
         )
     if len(workloads) > 1:
-        names = some_names([f"{found.kind} {found.name}" for found in workloads])
+        names = some([f"{found.kind} {found.name}" for found in workloads])
         raise InputError("several-pods", f"{file_name} holds {names}", "keep one of them in the file")
     (found,) = workloads
     if found.kind == TRAIN_JOB.name:

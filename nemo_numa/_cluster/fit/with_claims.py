@@ -22,7 +22,7 @@ from nemo_numa._cluster.model.quantity import total, whole
 from nemo_numa._cluster.model.workload import CLAIMS_LEFT_OUT, REQUESTS_NOTHING, Workload
 from nemo_numa._cluster.names import Scheduler, minor_of
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError, Notice
 
 _SAVE_ALL = f"save all kinds with {SAVE_COMMAND}"
@@ -172,6 +172,6 @@ def _claim_warnings(claims: list[Claim], inventory: Inventory, catalog: DeviceCa
     if not names:
         warnings.append(Notice("claims-caveat", "there are no Node objects, so only devices are judged", _SAVE_ALL))
     elif orphans := sorted(catalog.local.keys() - names):
-        cause = f"left out, because they have slices but no Node object: {some_names(orphans)}"
+        cause = f"left out, because they have slices but no Node object: {some(orphans)}"
         warnings.append(Notice("claims-caveat", cause, _SAVE_ALL))
     return warnings

@@ -12,7 +12,7 @@ from nemo_numa._cluster.model.quantity import ONE, Amounts
 from nemo_numa._cluster.model.topology import ZoneTopology, read_node_resource_topology, read_numatopology
 from nemo_numa._cluster.names import NODE, NRT, ApiKind, Object, Scheduler
 from nemo_numa._files.validation import EMPTY, Many, invalid_object
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 
 # These taints only repeat the Ready condition and the cordon, which are read directly.
 _MIRROR_TAINTS = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")}
@@ -140,14 +140,14 @@ def _warnings(kind: ApiKind, node_names: set[str], topologies: dict[str, ZoneTop
     elif not topologies:
         warnings.append(f"there are no {kind.name} objects; `kubectl get nodes,{kind.plural}` lists both kinds")
     elif orphans := sorted(topologies.keys() - node_names):
-        warnings.append(f"left out, because they have a {kind.name} but no Node object: {some_names(orphans)}")
+        warnings.append(f"left out, because they have a {kind.name} but no Node object: {some(orphans)}")
 
     nodes_by_oddity: dict[str, list[str]] = {}
     for name, topology in topologies.items():
         for oddity in topology.oddities:
             nodes_by_oddity.setdefault(oddity, []).append(name)
     for oddity, names in sorted(nodes_by_oddity.items()):
-        warnings.append(f"{some_names(names)}: {oddity}")
+        warnings.append(f"{some(names)}: {oddity}")
     return warnings
 
 

@@ -3,26 +3,18 @@
 from dataclasses import replace
 from functools import partial
 
+from nemo_numa._cluster import names
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.helm.program import Helm
 from nemo_numa._cluster.model.nodes import ClusterNode, gpu_vendor, read_nodes
-from nemo_numa._cluster.names import (
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
-    CRD,
-    NAMESPACE,
-    NODE,
-    Object,
-    Scheduler,
-    kind_of,
-)
+from nemo_numa._cluster.names import Object, Scheduler, kind_of
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.settings import InstallSettings
 from nemo_numa._cluster.setup import manifests
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, find_scheduler, helm_release_of
 from nemo_numa._cluster.setup.runtime import clone_runtime
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError
 
 _STRICT_LEVELS = ("baseline", "restricted")  # Of Pod Security.
@@ -49,15 +41,15 @@ def _our_releases(helm: Helm, settings: InstallSettings) -> set[str]:
         if release["namespace"] != settings.namespace:
             cause = f"{settings.scheduler.value} is installed in the namespace {release['namespace']}"
             raise InputError("already-installed", cause, "pass that as --namespace, or uninstall first")
-    names = {release["name"] for release in ours}
+    installed = {release["name"] for release in ours}
     for release in helm.releases(settings.namespace):
-        if release["name"] in PROFILES[settings.scheduler].release_names and release["name"] not in names:
+        if release["name"] in PROFILES[settings.scheduler].release_names and release["name"] not in installed:
             raise _not_ours(f"the Helm release {settings.namespace}/{release['name']}", _ADOPT)
-    return names
+    return installed
 
 
 def _add_namespace(changes: Changes, cluster: ClusterApi, settings: InstallSettings, runs_our_exporter: bool) -> None:
-    existing = cluster.get(NAMESPACE, settings.namespace)
+    existing = cluster.get(names.NAMESPACE, settings.namespace)
     if existing is None:
         changes.add(f"create Namespace {settings.namespace}", partial(cluster.create, manifests.namespace(settings)))
     elif existing["metadata"].get("deletionTimestamp"):
@@ -78,7 +70,7 @@ def _check_selectors(changes: Changes, nodes: list[ClusterNode], settings: Insta
     missed = [node.name for node in nodes if node.gpus and not _selects(settings.gpu_node_selector, node)]
     remedy = "correct the selector, or label the nodes"
     if missed:
-        changes.warn("gpu-nodes-missed", f"--gpu-node-selector misses these GPU nodes: {some_names(missed)}", remedy)
+        changes.warn("gpu-nodes-missed", f"--gpu-node-selector misses these GPU nodes: {some(missed)}", remedy)
     if settings.infra_node_selector and not any(_selects(settings.infra_node_selector, node) for node in nodes):
         changes.warn("no-infra-node", "--infra-node-selector matches no node", remedy)
 
@@ -96,7 +88,7 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
     scheduler = settings.scheduler
     profile = PROFILES[scheduler]
     version = cluster.version()
-    nodes = read_nodes(cluster.list(NODE))
+    nodes = read_nodes(cluster.list(names.NODE))
     installed = _our_releases(helm, settings)
     if scheduler.value in installed and not reset:
         _refuse_forgotten_flags(helm, settings)
@@ -118,8 +110,8 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
         settings = profile.for_kubelets(settings, [*kubelets, version])
 
     _add_namespace(changes, cluster, settings, runs_our_exporter)
-    crd = cluster.get(CRD, scheduler.topology_kind.crd)
-    # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
+    crd = cluster.get(names.CRD, scheduler.topology_kind.crd)
+    # Helm deletes a names.CRD that drops out of a release, and refuses one that belongs to another.
     create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
     for release in profile.releases(settings, version, create_crd=create_crd):
         if release.name == scheduler.value:
@@ -139,7 +131,7 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
 
 def _revoke_other_grants(changes: Changes, cluster: ClusterApi, scheduler: Scheduler, wanted: list[Object]) -> None:
     """An upgrade takes back the permissions that the installation no longer needs."""
-    for kind in (CLUSTER_ROLE_BINDING, CLUSTER_ROLE):
+    for kind in (names.CLUSTER_ROLE_BINDING, names.CLUSTER_ROLE):
         for found in cluster.list(kind, labels=scheduler.selector):
             if label_of(found) not in map(label_of, wanted):
                 changes.add(f"delete {label_of(found)}", partial(cluster.delete, kind, found["metadata"]["name"]))

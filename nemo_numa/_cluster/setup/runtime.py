@@ -3,7 +3,7 @@
 from nemo_numa._cluster.api import ClusterApi
 from nemo_numa._cluster.names import CLUSTER_RUNTIME, NAMESPACED_RUNTIME, TRAINER_JOB, Object, Policy, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError
 
 
@@ -33,7 +33,7 @@ def clone_runtime(cluster: ClusterApi, reference: str, scheduler: Scheduler, pol
     kind = NAMESPACED_RUNTIME if namespace else CLUSTER_RUNTIME
     runtimes = {found["metadata"]["name"]: found for found in cluster.list(kind, namespace)}
     if name not in runtimes:
-        remedy = f"choose one of {some_names(sorted(runtimes), 10)}" if runtimes else "install Trainer's runtimes first"
+        remedy = f"choose one of {some(sorted(runtimes), 10)}" if runtimes else "install Trainer's runtimes first"
         raise InputError("no-runtime", f"there is no {kind.name} {reference}", remedy)
     runtime = runtimes[name]
     _send_pods_to(scheduler, policy, runtime)

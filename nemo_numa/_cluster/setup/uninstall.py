@@ -4,30 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from nemo_numa._cluster import names
 from nemo_numa._cluster.api import ApiError, ClusterApi, MissingApi
 from nemo_numa._cluster.helm.program import Helm
-from nemo_numa._cluster.names import (
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
-    CLUSTER_RUNTIME,
-    CRD,
-    DAEMON_SET,
-    NAMESPACE,
-    NAMESPACED_RUNTIME,
-    POD,
-    SERVICE_ACCOUNT,
-    TRAIN_JOB,
-    ApiKind,
-    Object,
-    Scheduler,
-)
+from nemo_numa._cluster.names import ApiKind, Object, Scheduler
 from nemo_numa._cluster.schedulers import PROFILES
 from nemo_numa._cluster.setup.changes import Changes, label_of
 from nemo_numa._cluster.setup.components import find_foreign_exporter, helm_release_of
-from nemo_numa._notices import some_names
+from nemo_numa._notices import some
 from nemo_numa._rank.errors import InputError
 
-_APPLIED_KINDS = (CLUSTER_RUNTIME, NAMESPACED_RUNTIME, DAEMON_SET, CLUSTER_ROLE_BINDING, CLUSTER_ROLE, SERVICE_ACCOUNT)
+_RUNTIME_KINDS = (names.CLUSTER_RUNTIME, names.NAMESPACED_RUNTIME)
+_EXPORTER_KINDS = (names.DAEMON_SET, names.CLUSTER_ROLE_BINDING, names.CLUSTER_ROLE, names.SERVICE_ACCOUNT)
 _MADE_BY_KUBERNETES = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 _MOST_NAMES = 30
 
@@ -36,7 +24,7 @@ def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: li
     """Helm deletes a release's CRDs, and Kubernetes then deletes every object of those kinds, finished or not."""
     ours = {(release["name"], release["namespace"]) for release in releases}
     shares_topologies = find_foreign_exporter(cluster, scheduler, {name for name, _ in ours})
-    for crd in cluster.list_staying(CRD):
+    for crd in cluster.list_staying(names.CRD):
         is_topology = crd["metadata"]["name"] == scheduler.topology_kind.crd
         if helm_release_of(crd) not in ours or (is_topology and not shares_topologies):
             continue
@@ -50,9 +38,9 @@ def _objects_of_our_crds(cluster: ClusterApi, scheduler: Scheduler, releases: li
 
 def _unfinished_train_jobs(cluster: ClusterApi, runtimes: set[str]) -> Iterator[str]:
     """A job that waits in a queue has no pods yet."""
-    if not (runtimes and cluster.serves(TRAIN_JOB)):
+    if not (runtimes and cluster.serves(names.TRAIN_JOB)):
         return
-    for job in cluster.list_staying(TRAIN_JOB):
+    for job in cluster.list_staying(names.TRAIN_JOB):
         conditions = job.get("status", {}).get("conditions", ())
         has_ended = any(one["type"] in ("Complete", "Failed") and one["status"] == "True" for one in conditions)
         if job["spec"]["runtimeRef"]["name"] in runtimes and not has_ended:
@@ -68,12 +56,12 @@ def _refuse_if_in_use(cluster: ClusterApi, scheduler: Scheduler, releases: list[
     stranded = list(_unfinished_train_jobs(cluster, runtimes))
     if any(release["name"] == scheduler.value for release in releases):
         unfinished = f"spec.schedulerName={scheduler.value},status.phase!=Succeeded,status.phase!=Failed"
-        stranded += map(label_of, cluster.list_staying(POD, fields=unfinished))
+        stranded += map(label_of, cluster.list_staying(names.POD, fields=unfinished))
     harms = []
     if deleted:
-        harms.append(f"delete {some_names(deleted, _MOST_NAMES)}")
+        harms.append(f"delete {some(deleted, _MOST_NAMES)}")
     if stranded:
-        harms.append(f"leave {some_names(stranded, _MOST_NAMES)} unable to start or restart")
+        harms.append(f"leave {some(stranded, _MOST_NAMES)} unable to start or restart")
     if harms:
         cause = f"uninstalling {scheduler.value} would {', and '.join(harms)}"
         raise InputError("in-use", cause, "have their owners delete them, and uninstall again. Nothing was changed")
@@ -112,23 +100,23 @@ def _delete_if_empty(changes: Changes, cluster: ClusterApi, namespace: str) -> N
         changes.warn("namespace-kept", cause, remedy)
         return
     if contents:
-        cause = f"kept the namespace {namespace}, since it still holds {some_names(contents)}"
+        cause = f"kept the namespace {namespace}, since it still holds {some(contents)}"
         changes.warn("namespace-kept", cause, remedy)
     else:
-        cluster.delete(NAMESPACE, namespace)
+        cluster.delete(names.NAMESPACE, namespace)
 
 
 def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Changes:
     changes = Changes()
     runtimes = set()
-    for kind in filter(cluster.serves, _APPLIED_KINDS):
+    for kind in filter(cluster.serves, _RUNTIME_KINDS + _EXPORTER_KINDS):
         for found in cluster.list(kind, labels=scheduler.selector):
             action = partial(cluster.delete, kind, found["metadata"]["name"], found["metadata"].get("namespace", ""))
             changes.add(f"delete {label_of(found)}", action)
-            if kind in (CLUSTER_RUNTIME, NAMESPACED_RUNTIME):
+            if kind in _RUNTIME_KINDS:
                 runtimes.add(found["metadata"]["name"])
 
-    crd = cluster.get(CRD, scheduler.topology_kind.crd)
+    crd = cluster.get(names.CRD, scheduler.topology_kind.crd)
     releases = helm.releases(selector=scheduler.selector)
     changes.check_again = partial(_refuse_if_in_use, cluster, scheduler, releases, runtimes)
     changes.check_again()
@@ -141,7 +129,7 @@ def plan_uninstall(cluster: ClusterApi, helm: Helm, scheduler: Scheduler) -> Cha
             description += ", with its CRDs"
         changes.add(description, partial(helm.uninstall, name, namespace))
 
-    for found in cluster.list_staying(NAMESPACE, labels=scheduler.selector):
+    for found in cluster.list_staying(names.NAMESPACE, labels=scheduler.selector):
         name = found["metadata"]["name"]
         changes.add(f"delete Namespace {name}, if it is then empty", partial(_delete_if_empty, changes, cluster, name))
     return changes

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nemo_numa._cluster.admission.alignment import fewest_zones
-from nemo_numa._cluster.doctor.findings import CheckResult
+from nemo_numa._cluster.doctor.findings import Diagnosis
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.quantity import ONE
 from nemo_numa._cluster.model.topology import ZoneTopology
@@ -53,17 +53,17 @@ def zone_gpus(topology: ZoneTopology) -> dict[int, int]:
     return counts
 
 
-def _unusable(seen: ProbeResult, asked: int | None) -> CheckResult | None:
+def _unusable(seen: ProbeResult, asked: int | None) -> Diagnosis | None:
     """A failure if the pod saw no GPUs, the wrong number of GPUs, or a GPU with no NUMA node. Otherwise None."""
     if not seen.gpus or asked not in (None, len(seen.gpus)):
         detail = f"the pod sees {counted(len(seen.gpus), 'GPU')}" + (f", and asked for {asked}" if asked else "")
-        return CheckResult("FAIL", detail, "check the device plugin, and whether pods need --runtime-class")
+        return Diagnosis("FAIL", detail, "check the device plugin, and whether pods need --runtime-class")
     if lost := [address for address, node in seen.gpus.items() if node is None]:
-        return CheckResult("FAIL", f"no NUMA node is known for the GPUs {', '.join(lost)}", _NO_LOCALITY)
+        return Diagnosis("FAIL", f"no NUMA node is known for the GPUs {', '.join(lost)}", _NO_LOCALITY)
     return None
 
 
-def judge_map(seen: ProbeResult, topology: ZoneTopology) -> CheckResult:
+def judge_map(seen: ProbeResult, topology: ZoneTopology) -> Diagnosis:
     """Does each NUMA node have as many GPUs as the topology object says?"""
     if unusable := _unusable(seen, None):
         return unusable
@@ -71,11 +71,11 @@ def judge_map(seen: ProbeResult, topology: ZoneTopology) -> CheckResult:
     detail = f"GPUs: {_tally(seen.gpu_nodes)}"
     if published and published != seen.gpu_nodes:
         remedy = "restart the exporter there; time-sliced, MIG or unhealthy GPUs also count differently"
-        return CheckResult("FAIL", f"{detail}; but the topology object says {_tally(published)}", remedy)
-    return CheckResult("PASS", detail + (", as the topology object says" if published else ""))
+        return Diagnosis("FAIL", f"{detail}; but the topology object says {_tally(published)}", remedy)
+    return Diagnosis("PASS", detail + (", as the topology object says" if published else ""))
 
 
-def judge_aligned(seen: ProbeResult, asked: int, topology: ZoneTopology) -> CheckResult:
+def judge_aligned(seen: ProbeResult, asked: int, topology: ZoneTopology) -> Diagnosis:
     """Did a pod that fits one NUMA node get its GPUs, CPUs and memory on one node?"""
     if unusable := _unusable(seen, asked):
         return unusable
@@ -85,25 +85,25 @@ def judge_aligned(seen: ProbeResult, asked: int, topology: ZoneTopology) -> Chec
     # CPUs on one wrong node mean that the topology manager is off. CPUs on all nodes mean that the CPU manager is off.
     pinned_elsewhere = any(len(nodes) == 1 and set(nodes) != gpu_nodes for nodes in (seen.cpu_nodes, seen.memory_nodes))
     if len(gpu_nodes) > 1 or pinned_elsewhere:
-        return CheckResult("FAIL", detail, "set the kubelet's topologyManagerPolicy: single-numa-node")
+        return Diagnosis("FAIL", detail, "set the kubelet's topologyManagerPolicy: single-numa-node")
     if set(seen.cpu_nodes) != gpu_nodes:
-        return CheckResult("FAIL", detail, "set cpuManagerPolicy: static, and restart the kubelet and exporter")
+        return Diagnosis("FAIL", detail, "set cpuManagerPolicy: static, and restart the kubelet and exporter")
     if topology.tracks("memory") and set(seen.memory_nodes) != gpu_nodes:
         remedy = "set memoryManagerPolicy: Static, and restart the kubelet and exporter"
-        return CheckResult("FAIL", detail, remedy)
-    return CheckResult("PASS", detail)
+        return Diagnosis("FAIL", detail, remedy)
+    return Diagnosis("PASS", detail)
 
 
-def judge_spanning(seen: ProbeResult, asked: int, topology: ZoneTopology, sizes: dict[int, int]) -> CheckResult:
+def judge_spanning(seen: ProbeResult, asked: int, topology: ZoneTopology, sizes: dict[int, int]) -> Diagnosis:
     """Did a pod that needs several NUMA nodes get what the policy allows? `sizes` has each node's GPU count."""
     if unusable := _unusable(seen, asked):
         return unusable
     detail = f"GPUs: {_tally(seen.gpu_nodes)}"
     stale = "restart the exporter: it reads the kubelet's policy and devices only when it starts"
     if len(seen.gpu_nodes) < 2 or topology.policy is Policy.SINGLE_NUMA_NODE:
-        return CheckResult("FAIL", f"{detail}, which the topology object rules out", stale)
+        return Diagnosis("FAIL", f"{detail}, which the topology object rules out", stale)
     fewest = fewest_zones(asked, sizes.values())
     if topology.policy is Policy.RESTRICTED and len(seen.gpu_nodes) != fewest:
         detail += f", where a restricted kubelet allows {counted(fewest or 0, 'node')}"
-        return CheckResult("FAIL", detail, stale)
-    return CheckResult("PASS", f"{detail}, as a {topology.policy.value} kubelet allows")
+        return Diagnosis("FAIL", detail, stale)
+    return Diagnosis("PASS", f"{detail}, as a {topology.policy.value} kubelet allows")

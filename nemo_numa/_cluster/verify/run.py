@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nemo_numa._cluster.api import ApiError, ClusterApi
 from nemo_numa._cluster.doctor.examine import Examination, examine
-from nemo_numa._cluster.doctor.findings import CheckResult, Findings, any_failed
+from nemo_numa._cluster.doctor.findings import Diagnosis, Findings, any_failed
 from nemo_numa._cluster.gpus import gpu_resource
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.quantity import ONE
@@ -81,21 +81,21 @@ def _choose_node(examination: Examination, wanted: str | None) -> _Candidate | s
     return "no schedulable GPU node has a topology object"
 
 
-def _take_steps(steps: Steps, report: Callable[[str, CheckResult], None]) -> None:
+def _take_steps(steps: Steps, report: Callable[[str, Diagnosis], None]) -> None:
     """Run each step in a temporary namespace. A step that the server refuses does not stop the later steps."""
     in_order = {PROBE: steps.probe, ALIGNED: steps.aligned, SPANNING: steps.spanning, LOG: steps.scheduler_log}
     with workspace(steps.cluster, steps.maker.namespace, steps.maker.lifetime):
         for check, step in in_order.items():
             runs_a_pod = check != LOG
             if runs_a_pod and time.monotonic() >= steps.deadline:
-                report(check, CheckResult("FAIL", "the time was up before this check began", "raise --timeout"))
+                report(check, Diagnosis("FAIL", "the time was up before this check began", "raise --timeout"))
                 continue
             try:
                 report(check, step())
             except ApiError as error:
                 if error.status == 401:
                     raise
-                report(check, CheckResult("FAIL" if runs_a_pod else "SKIP", error.cause, error.remedy))
+                report(check, Diagnosis("FAIL" if runs_a_pod else "SKIP", error.cause, error.remedy))
 
 
 def _verdict(findings: Findings) -> str:
@@ -109,7 +109,7 @@ def _verdict(findings: Findings) -> str:
 def verify(
     cluster: ClusterApi,
     request: VerifyRequest,
-    show: Callable[[str, CheckResult], None],
+    show: Callable[[str, Diagnosis], None],
     progress: Callable[[str], None],
     confirm: Callable[[str], None],
 ) -> Verification:
@@ -130,7 +130,7 @@ def verify(
     }
     findings: Findings = {}
 
-    def report(check: str, finding: CheckResult) -> None:
+    def report(check: str, finding: Diagnosis) -> None:
         findings[check] = finding
         show(check, finding)
 
@@ -151,7 +151,7 @@ def verify(
             _take_steps(steps, report)
         else:
             for check in (PROBE, ALIGNED, SPANNING, LOG):
-                report(check, CheckResult("SKIP", chosen))
+                report(check, Diagnosis("SKIP", chosen))
         verdict = _verdict(findings)
     finally:
         evidence.summarize(facts, findings, verdict)

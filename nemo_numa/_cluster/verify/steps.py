@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nemo_numa._cluster.admission.alignment import Verdict
 from nemo_numa._cluster.api import ClusterApi
-from nemo_numa._cluster.doctor.findings import CheckResult
+from nemo_numa._cluster.doctor.findings import Diagnosis
 from nemo_numa._cluster.fit.verdict import NodeFit, judge
 from nemo_numa._cluster.model.nodes import ClusterNode
 from nemo_numa._cluster.model.objects import as_object
@@ -31,13 +31,13 @@ _LOG_MARGIN_SECONDS = 6
 _READ_THE_EVIDENCE = "see the pod's status and log in the evidence folder"
 
 
-def _no_answer(outcome: PodState) -> CheckResult:
+def _no_answer(outcome: PodState) -> Diagnosis:
     remedy = _READ_THE_EVIDENCE if outcome.ended else f"raise --timeout, or {_READ_THE_EVIDENCE}"
-    return CheckResult("FAIL", outcome.explanation, remedy)
+    return Diagnosis("FAIL", outcome.explanation, remedy)
 
 
-def _busy(reason: str) -> CheckResult:
-    return CheckResult("SKIP", f"the node is busy: {reason}", "try later, or another --node")
+def _busy(reason: str) -> Diagnosis:
+    return Diagnosis("SKIP", f"the node is busy: {reason}", "try later, or another --node")
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Steps:
     def _predict(self, manifest: Object) -> NodeFit:
         return judge(read_pod(as_object(manifest, "verify's pod")), self.node, self.maker.scheduler)
 
-    def probe(self) -> CheckResult:
+    def probe(self) -> Diagnosis:
         """Are the GPUs where the topology object says?"""
         outcome = self._run(self.maker.probe(PROBE, self.node.name))
         if not (seen := ProbeResult.from_log(outcome.log)):
@@ -73,30 +73,30 @@ class Steps:
         self.gpus_by_zone = self.gpus_by_zone or dict(seen.gpu_nodes)
         return results.judge_map(seen, self.topology)
 
-    def aligned(self) -> CheckResult:
+    def aligned(self) -> Diagnosis:
         """Does a job that fits one NUMA node get its GPUs, CPUs and memory there?"""
         gpus = min(ALIGNED_GPUS, max(self.gpus_by_zone.values(), default=self.node.gpus))
         manifest = self.maker.job(ALIGNED, self.node.name, self.topology.policy, gpus, guaranteed=True)
         predicted = self._predict(manifest)
         if predicted.verdict is Verdict.NEVER:
             remedy = "correct the node's kubelet settings, or choose another --node"
-            return CheckResult("FAIL", f"the pod would stay Pending: {predicted.reason}", remedy)
+            return Diagnosis("FAIL", f"the pod would stay Pending: {predicted.reason}", remedy)
         if not predicted.verdict.runs:
             return _busy(predicted.reason)
         outcome = self._run(manifest)
         seen = ProbeResult.from_log(outcome.log)
         return results.judge_aligned(seen, gpus, self.topology) if seen else _no_answer(outcome)
 
-    def spanning(self) -> CheckResult:
+    def spanning(self) -> Diagnosis:
         """Is a job that fits no NUMA node held back under single-numa-node, and run under the other policies?"""
         if len(self.gpus_by_zone) < 2:
-            return CheckResult("SKIP", "no GPUs on a second NUMA node are known, so no job has to span")
+            return Diagnosis("SKIP", "no GPUs on a second NUMA node are known, so no job has to span")
         more_than_any_zone = max(self.gpus_by_zone.values()) + 1
         on_the_node = sum(self.gpus_by_zone.values())
         gpus = min(max(_SPANNING_GPUS, more_than_any_zone), on_the_node)
         must_hold = self.topology.policy is Policy.SINGLE_NUMA_NODE
         if must_hold and not self.topology.tracks(self.maker.gpu_resource):
-            return CheckResult("SKIP", "the scheduler sees no GPUs in the zones, so it can't hold this job")
+            return Diagnosis("SKIP", "the scheduler sees no GPUs in the zones, so it can't hold this job")
         # A pod that is meant to run is Burstable. A restricted kubelet would refuse GPUs from two zones together with
         # 2 exclusive CPUs, which fit one zone.
         manifest = self.maker.job(SPANNING, self.node.name, self.topology.policy, gpus, guaranteed=must_hold)
@@ -109,7 +109,7 @@ class Steps:
             return results.judge_spanning(seen, gpus, self.topology, self.gpus_by_zone)
         if must_hold and _HELD_FOR_ALIGNMENT.search(outcome.held):
             detail = f"{gpus} GPUs fit no NUMA node, and the scheduler holds the pod back: {outcome.held}"
-            return CheckResult("PASS", detail)
+            return Diagnosis("PASS", detail)
         return _no_answer(outcome)
 
     def _lines_about_jobs(self, deployment: Object) -> list[str]:
@@ -126,17 +126,17 @@ class Steps:
                     lines.append(line)
         return lines
 
-    def scheduler_log(self) -> CheckResult:
+    def scheduler_log(self) -> Diagnosis:
         """Does the scheduler's log show that the NUMA plugin looked at those jobs?"""
         deployment = find_scheduler(self.cluster, self.maker.scheduler)
         if not (self.jobs_submitted and deployment):
-            return CheckResult("SKIP", "no job went to the scheduler")
+            return Diagnosis("SKIP", "no job went to the scheduler")
         lines = self._lines_about_jobs(deployment)
         self.evidence.save("scheduler.log", "".join(f"{line}\n" for line in lines))
         # Our own names contain "numa" and "align", so they are removed before the search.
         own_names = re.compile(f"{self.maker.namespace}|{self.maker.scheduler.value}|{ALIGNED}")
         numa_lines = [line for line in lines if _NUMA_LOG_LINE.search(own_names.sub("", line))]
         if numa_lines:
-            return CheckResult("PASS", f"NUMA lines about the jobs: {len(numa_lines)}")
+            return Diagnosis("PASS", f"NUMA lines about the jobs: {len(numa_lines)}")
         remedy = "raise the scheduler's log level, as the values from cluster render do"
-        return CheckResult("SKIP", "the log has no NUMA lines about the jobs", remedy)
+        return Diagnosis("SKIP", "the log has no NUMA lines about the jobs", remedy)

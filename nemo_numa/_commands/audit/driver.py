@@ -120,15 +120,14 @@ def _list_amd(tree: Tree) -> Listing:
     if not sees_host_pids(tree):
         cause = "AMD's driver lists processes by the host's PIDs, and this container has PIDs of its own"
         raise NumaError("no-driver", cause, "run this command on the host, or in a pod with hostPID")
-    # A process has files for every GPU that it can see. It gets a queue only on a GPU that it uses.
     pids = [int(name) for name in tree.names(_KFD_PROCESSES) if name.isdecimal()]
-    gpu_ids_in_use = {pid: kfd.read_queue_gpus(tree, pid) for pid in pids}
+    gpu_ids_in_use = {pid: _gpu_ids_with_queues(tree, pid) for pid in pids}
     listing = Listing()
     for index, node in enumerate(node for node in kfd.read_kfd_nodes(tree).values() if node.is_gpu):
         if not node.properties:
             listing.gaps.append(f"GPU {index} is closed to this process by its cgroup")
             continue
-        gpu_id = kfd.read_gpu_id(tree, node)
+        gpu_id = tree.optional(f"{node.folder}/gpu_id", int)
         processes = {
             pid: tree.optional(f"{_KFD_PROCESSES}/{pid}/vram_{gpu_id}", int) or 0
             for pid in pids
@@ -137,3 +136,9 @@ def _list_amd(tree: Tree) -> Listing:
         uuid = next(iter(kfd.read_gpu(tree, node).ids), "")
         listing.gpus.append(ListedGpu(node.address, index, uuid, node.address, processes))
     return listing
+
+
+def _gpu_ids_with_queues(tree: Tree, pid: int) -> set[int]:
+    """A process has files for every GPU that it can see. It gets a queue only on a GPU that it uses."""
+    folder = f"{_KFD_PROCESSES}/{pid}/queues"
+    return {gpu_id for queue in tree.names(folder) if (gpu_id := tree.optional(f"{folder}/{queue}/gpuid", int))}

@@ -133,7 +133,7 @@ class _Picture:
         details = "no rank"
         if rank:
             self._seat_middles[rank.local_rank] = middle
-            details = f"memory {rank.memory_label}"
+            details = f"memory {rank.memory}"
             if rank.cpus:
                 details += f" · CPUs {format_list(rank.cpus)}"
         self._chip(_SEAT_X, middle, _SEAT_WIDTH, _SEAT_STEP, [rank] if rank else [])

@@ -11,7 +11,7 @@ from nemo_numa._commands.report.kills import Kills
 from nemo_numa._commands.report.log_files import LogFile
 from nemo_numa._logs.job_ranks import JobRanks
 from nemo_numa._logs.rank_lines import ProblemLine, RankLine, Who
-from nemo_numa._notices import notices_json, some, some_names
+from nemo_numa._notices import notices_json, some
 from nemo_numa._rank.errors import Notice, counted
 from nemo_numa._rank.idsets import format_list
 
@@ -30,7 +30,7 @@ class JobReport:
         """`unexplained` are those of `logs` that have no line of ours, and may belong to another job."""
         self._logs, self._unexplained = logs, unexplained
         self.log_names = [log.name for log in logs]
-        self.name = some_names(self.log_names, most=3)
+        self.name = some(self.log_names, most=3)
         self._job, self._kills = JobRanks(), Kills()
         for log in logs:
             self._job.extend(log.ranks)

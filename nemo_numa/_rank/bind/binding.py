@@ -17,22 +17,8 @@ from ..identity import Identity
 from ..placement import MemoryPolicy, RankPlacement
 from ..plan.planner import Planner
 from ..variables import PLACEMENT_VARIABLE
-from . import ending, kernel, log
-from .decision import (
-    ENVIRONMENT,
-    STATED,
-    Asker,
-    Confirm,
-    Event,
-    Evidence,
-    Fail,
-    Kind,
-    Move,
-    Role,
-    State,
-    decide,
-    wanted_move,
-)
+from . import decision, ending, kernel, log
+from .decision import Asker, Confirm, Event, Evidence, Fail, Kind, Move, Role, State
 from .kernel import mask_of, whole_cpuset
 from .placer import Placer
 from .record import Record, inherited_record, own_record_of, post_claim
@@ -165,7 +151,7 @@ class Binding:
         planner = view.planner(identity, self._original_mask(event))
         placed = view.placed(record, planner) if record else None
         self.state = replace(self.state, role=view.role(planner, identity, event), placed=placed)
-        match decide(self.state, event):
+        match decision.decide(self.state, event):
             case Move() as move:
                 self._move(move, event, planner, identity)
             case Confirm(source) if record:
@@ -222,7 +208,7 @@ class Binding:
             self.placer.warn(identity, Notice("already-bound", cause, remedy))
         if record.is_own and placed and placed.gpus and source != placed.source:
             placement = replace(placement, gpu_from=source)
-            if placed.source == ENVIRONMENT and placement.sets_memory and planner.settings.memory == "auto":
+            if placed.source == decision.ENVIRONMENT and placement.sets_memory and planner.settings.memory == "auto":
                 final = plan_move(planner, placement.local_rank, Move(placed.gpus, source))
                 placement = replace(placement, memory_policy=final.memory_policy, memory_nodes=final.memory_nodes)
         if record.is_own or event.asker is Asker.BIND:  # A helper's place is its parent's business.
@@ -293,7 +279,7 @@ class Binding:
             identity = replace(identity, rank=identity.rank or 0, world=identity.world or 1)
         stops_on_error = not options.says(view.values, "on_error", "warn")
         state = replace(self.state, role=replace(self.state.role, stops_on_error=stops_on_error))
-        outcome = decide(state, replace(event, has_failed=True))
+        outcome = decision.decide(state, replace(event, has_failed=True))
         if outcome is Fail.EXIT and event.kind is not Kind.START and problem.code == "internal":
             outcome = Fail.WARN  # A fault of ours is no reason to end a program that is under way.
 
@@ -304,7 +290,7 @@ class Binding:
                 raise problem from None
             end = ending.end_before_program if event.kind is Kind.START else ending.end_program
             end(line)
-        if (move := wanted_move(state, event)) and move.source != STATED:
+        if (move := decision.wanted_move(state, event)) and move.source != decision.STATED:
             self.state = replace(self.state, refused=self.state.refused | {move.gpus})
         if outcome is Fail.WARN:
             cause = f"the process stays where it is, because {problem.cause}"

@@ -61,7 +61,7 @@ def write_placement(identity: Identity, placement: RankPlacement) -> None:
         "gpu_pci": placement.gpu_pci or "none",
         "numa": "none" if placement.numa is None else placement.numa,
         "cpus": format_list(placement.cpus or ()) or "none",
-        "memory": placement.memory_label,
+        "memory": placement.memory,
         "nics": ",".join(nic.label for nic in placement.nics) or "none",
         "exported": ",".join(libraries) or "none",
         "world": identity.world or "unknown",
@@ -87,7 +87,7 @@ def write_placement(identity: Identity, placement: RankPlacement) -> None:
 
 def write_confirmation(identity: Identity, placement: RankPlacement) -> None:
     """The line that says that a guessed GPU was right. It has no `status`, because scripts count ranks by that key."""
-    fields = pairs(gpu_pci=placement.gpu_pci, gpu_from=placement.gpu_from, memory=placement.memory_label)
+    fields = pairs(gpu_pci=placement.gpu_pci, gpu_from=placement.gpu_from, memory=placement.memory)
     write_line(f"{TAG} confirmed: {_who(identity)} {fields}")
 
 

@@ -8,7 +8,7 @@ of mapped files, so the record also becomes the names of empty mappings. Those h
 import ctypes
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ..gpus import device_list
 from ..host.process import Process
@@ -45,9 +45,9 @@ class Record:
             devices=self.devices,
             cpus=format_list(placement.cpus or ()),
             helper_cpus=format_list(placement.helper_cpus),
-            memory=placement.memory_label,
+            memory=placement.memory,
             keeps_policy=placement.keeps_policy,
-            nics=",".join(f"{nic.name}/{nic.port}/{nic.pci}/{nic.distance}" for nic in placement.nics),
+            nics=",".join("/".join(map(str, astuple(nic))).replace(",", "_") for nic in placement.nics),
             status=placement.status,
             gpu_indices=",".join(map(str, placement.gpu_indices)),
             gpus=",".join(placement.gpu_addresses),

@@ -9,7 +9,6 @@ from .devices import DEVICES, read_location
 from .tree import Tree
 
 NODES = "/sys/class/kfd/kfd/topology/nodes"
-_PROCESSES = "/sys/class/kfd/kfd/proc"
 
 
 @dataclass
@@ -75,13 +74,3 @@ def _location(tree: Tree, node: KfdNode) -> Location:
             return location
     link = tree.optional(f"{node.folder}/io_links/0/properties", _properties) or {}
     return Location(address, link.get("node_to"))
-
-
-def read_gpu_id(tree: Tree, node: KfdNode) -> int | None:
-    return tree.optional(f"{node.folder}/gpu_id", int)
-
-
-def read_queue_gpus(tree: Tree, pid: int) -> set[int]:
-    """The `gpu_id` of each GPU on which a process has a queue. The runtime makes those at a GPU's first use."""
-    folder = f"{_PROCESSES}/{pid}/queues"
-    return {gpu_id for queue in tree.names(folder) if (gpu_id := tree.optional(f"{folder}/{queue}/gpuid", int))}

@@ -18,6 +18,8 @@ class Tree:
 
     def __init__(self, root: str = "") -> None:
         self.root = root.rstrip("/")
+        self.parse_list: Callable[[str], frozenset[int]] = parse_list  # A copy from elsewhere limits these two.
+        self.parse_mask: Callable[[str], frozenset[int]] = parse_mask
 
     def read_bytes(self, path: str) -> bytes:
         descriptor = os.open(self.root + path, os.O_RDONLY | os.O_NONBLOCK)
@@ -80,12 +82,6 @@ class Tree:
         """A CPU set from its list file or, on old kernels, its mask file."""
         cpus = self.value(list_path, self.parse_list)
         return self.value(mask_path, self.parse_mask) if cpus is None else cpus
-
-    def parse_list(self, text: str) -> frozenset[int]:
-        return parse_list(text)
-
-    def parse_mask(self, text: str) -> frozenset[int]:
-        return parse_mask(text)
 
     def numbered(self, path: str, prefix: str) -> list[int]:
         """The N of each entry named `<prefix>N`."""

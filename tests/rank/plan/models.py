@@ -62,7 +62,7 @@ def nodes_of(result):
 
 
 def memory_of(result):
-    return [rank.memory_label for rank in result.ranks]
+    return [str(rank.memory) for rank in result.ranks]
 
 
 def nics_of(result):

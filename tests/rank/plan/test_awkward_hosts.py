@@ -72,7 +72,7 @@ def test_a_rank_finds_the_sockets_without_a_policy_that_needs_them(tmp_path):
     host = discover(settings(numa_nodes="2"), {}, Tree(str(tmp_path)))
     host.limits = cpuset("6-7")
     placement = Planner(host, settings(numa_nodes="2"), Siblings(1)).place(0, 0)
-    assert (format_list(placement.cpus), placement.memory_label) == ("6-7", "preferred-many:3")
+    assert (format_list(placement.cpus), str(placement.memory)) == ("6-7", "preferred-many:3")
 
 
 def test_a_rank_runs_where_plan_says_if_the_kernel_numbers_no_socket(tmp_path):

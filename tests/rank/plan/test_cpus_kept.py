@@ -59,7 +59,7 @@ def test_a_mask_within_the_cpuset(allowed, siblings, expected):
 def test_memory_stays_beside_the_gpu_and_other_policies_keep_nothing():
     host = host_of_64([0], "14-21")
     [rank] = plan(host).ranks
-    assert (rank.numa, rank.memory_label) == (0, "preferred-many:0")
+    assert (rank.numa, str(rank.memory)) == (0, "preferred-many:0")
     assert "keeps them all" in rank.notices[0].cause
     assert cpus_of(plan(host, cpus="exclusive")) == ["14-15"]
 
