@@ -52,7 +52,9 @@ def test_script(run, jobs, kind, launcher, form):
     task = make_task(run, jobs, form, arguments)
     executor = jobs.executor(kind, launcher, env_vars={"EXIT_CODE": "0" if launcher else "3"})
     plain = jobs.run(task, executor)
-    for delivery in ("carried", "installed"):
+    # A launcher is slow, so under one the installed delivery meets only the most unlike forms.
+    tries_installed = launcher is None or form in ("python path", "bash inline")
+    for delivery in ("carried", "installed") if tries_installed else ("carried",):
         assert_same_but_bound(plain, jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor))
 
 

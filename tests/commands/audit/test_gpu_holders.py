@@ -119,7 +119,7 @@ def test_a_driver_that_hangs_is_only_a_warning(host, start):
 
 def test_followed_workers_are_found_with_and_without_the_drivers_list(start, audit):
     bound, with_torch = [*RUN, "--memory=none", "--", *RANK], {"PYTHONPATH": SMALL_TORCH}
-    start([*bound, child("select=0", "hold=0"), child()], {**with_torch, **LONE_TASK}, node=None, ready=3)
+    start([*bound, child("select=1", "hold=1"), child()], {**with_torch, **LONE_TASK}, node=None, ready=3)
     second_rank = child("select=1", "hold=0,1", variables="LOCAL_RANK=1")
     start([*bound, "select=0", "hold=0", second_rank], {**with_torch, "LOCAL_RANK": 0}, node=None, ready=2)
     start([*bound, "hold=1"], torchrun_env(0, 2), node=None)
@@ -127,6 +127,6 @@ def test_followed_workers_are_found_with_and_without_the_drivers_list(start, aud
     def bases(result):
         return sorted((rank["numa_nodes"], rank["basis"], rank["verdict"]) for rank in result["ranks"])
 
-    followed = [([0], "marker", "ok"), ([0], "marker", "ok"), ([1], "marker", "ok")]
+    followed = [([0], "marker", "ok"), ([1], "marker", "ok"), ([1], "marker", "ok")]
     assert bases(audit()) == sorted([*followed, ([1], "gpu", "drift")])
     assert bases(audit(env={"FAKE_HOLDERS": "/dev/null"})) == sorted([*followed, ([0], "marker", "ok")])

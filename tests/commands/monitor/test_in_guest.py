@@ -40,8 +40,10 @@ def metrics(guest):
         echo 0-3 >kubepods.slice/cpuset.cpus; echo 0 >kubepods.slice/cpuset.mems
     """
     lines = [": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
-    lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)" for job in jobs]
-    lines += [f"until [ $(wc -l </dev/shm/ready) = {len(jobs)} ]; do sleep 1; done"]
+    # The emulated CPUs take turns, so the job that spins starts when the others are ready.
+    for count, job in enumerate(sorted(jobs, key=lambda job: job.endswith("spin")), 1):
+        lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)"]
+        lines += [f"until [ $(wc -l </dev/shm/ready) = {count} ]; do sleep 0.3; done"]
     lines += ["python -m nemo_numa monitor --once --timeout 200", 'kill -- "${pids[@]}"']
     result = guest.run(["bash", "-c", "\n".join(lines)], {"FAKE_HOLDERS": "/dev/shm/dev/holders"}, setup=setup)
     assert succeeded(result.stdout), result.stderr
