@@ -94,7 +94,7 @@ def nccl_test(
     if as_json:
         print_json({**plan, **outcome.as_json()})
     else:
-        _show_outcome(outcome, with_rows=bool(from_log))
+        _show_outcome(outcome)
     raise typer.Exit(outcome.exit_code)
 
 
@@ -128,11 +128,7 @@ def _show_steps(stack: Stack, steps: Sequence[BenchmarkRun], *, whole: bool, std
         _echo(f"passed by name: {' '.join(map(_quoted, entries))}", stderr=stderr)
 
 
-def _show_outcome(outcome: FabricReport, *, with_rows: bool) -> None:
-    """A run's rows have just gone by in its output, so rows are shown only for a saved log."""
-    if with_rows:
-        for result in outcome.results:
-            _show_rows(result)
+def _show_outcome(outcome: FabricReport) -> None:
     for comparison in outcome.comparisons:
         say()
         rows = [(size, f"{unbound:.2f}", f"{bound:.2f}") for size, unbound, bound in comparison.by_size]
@@ -145,14 +141,6 @@ def _show_outcome(outcome: FabricReport, *, with_rows: bool) -> None:
     print_notices(outcome.findings, outcome.warnings)
     if outcome.results:
         say("Failed." if outcome.exit_code else "Passed.", "bold red" if outcome.exit_code else "bold green")
-
-
-def _show_rows(result: BenchmarkResult) -> None:
-    rows = []
-    for row in result.rows:
-        figures = (row.out_of_place.time_us, row.out_of_place.busbw, row.in_place.time_us, row.in_place.busbw)
-        rows.append([row.size, row.type, *(f"{figure:.2f}" for figure in figures)])
-    print_table(("bytes", "type", "time (us)", "busbw", "in-place time", "in-place busbw"), rows, result.label)
 
 
 def _totals(result: BenchmarkResult) -> tuple[object, ...]:
