@@ -129,7 +129,7 @@ def _show(result: Comparison) -> None:
             _show_ranking(result)
     if result.metric_was_picked:
         direction = "higher" if metric.higher_is_better else "lower"
-        warm_up = counted(metric.skip, "warm-up value")
+        warm_up = f"{'at least ' if metric.is_smoothed else ''}{counted(metric.skip, 'warm-up value')}"
         say(f"--metric auto picked {metric.preset}: {metric.name}, {direction} is better, without {warm_up}.")
     if preset := result.suggested_preset:
         say(f"Hint: the logs have step times. Wall time includes start-up, and --metric {preset} leaves start-up out.")

@@ -168,7 +168,8 @@ def chosen_claim(objects: list[Manifest], name: str | None, source: str) -> Clai
     if not claims and name is None:
         return None
     names = some([found.name for found in claims], 10) or "none"
-    raise InputError("which-claim", f"the claims and templates in {source} are: {names}", "name one with --claim")
+    remedy = "name one with --claim, and leave out any other of the same name"
+    raise InputError("which-claim", f"the claims and templates in {source} are: {names}", remedy)
 
 
 def claim_references(pod: Manifest) -> list[tuple[ApiKind, str]]:

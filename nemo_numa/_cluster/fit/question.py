@@ -54,8 +54,8 @@ def read_workload(objects: list[Manifest], file_name: str, find: _Find) -> tuple
             "give a file with a Pod, a TrainJob or a claim, or use --gpus, --cpu and --memory",
         )
     if len(workloads) > 1:
-        names = some([f"{found.kind} {found.name}" for found in workloads])
-        raise InputError("several-pods", f"{file_name} holds {names}", "keep one of them in the file")
+        names = some(f"{found.kind} {found.name}" for found in workloads)
+        raise InputError("several-pods", f"{file_name} holds several workloads: {names}", "keep only one in the file")
     (found,) = workloads
     if found.kind == TRAIN_JOB.name:
         kind, name, _ = runtime_reference(found)

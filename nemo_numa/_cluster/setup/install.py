@@ -79,8 +79,8 @@ def _refuse_forgotten_flags(helm: Helm, settings: InstallSettings) -> None:
     """Each run sets all values anew, so a flag that is left out would reset a part of a working installation."""
     earlier = helm.values(settings.scheduler.value, settings.namespace).get(_GIVEN_FLAGS, ())
     if forgotten := [flag for flag in earlier if flag not in settings.flags]:
-        cause = f"{settings.scheduler.value} was installed with {', '.join(forgotten)}, which this command leaves out"
-        raise InputError("flags-forgotten", cause, "give those flags again, or add --reset to return to the defaults")
+        cause = f"{settings.scheduler.value} was installed with {', '.join(forgotten)}, which this command would reset"
+        raise InputError("flags-forgotten", cause, "give those flags as before, or add --reset to take the defaults")
 
 
 def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: InstallSettings, reset: bool) -> None:
@@ -111,7 +111,7 @@ def add_components(changes: Changes, cluster: ClusterApi, helm: Helm, settings: 
 
     _add_namespace(changes, cluster, settings, runs_our_exporter)
     crd = cluster.get(names.CRD, scheduler.topology_kind.crd)
-    # Helm deletes a names.CRD that drops out of a release, and refuses one that belongs to another.
+    # Helm deletes a CRD that drops out of a release, and refuses one that belongs to another.
     create_crd = crd is None or helm_release_of(crd) == (profile.exporter_release, settings.namespace)
     for release in profile.releases(settings, version, create_crd=create_crd):
         if release.name == scheduler.value:

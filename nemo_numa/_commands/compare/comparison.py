@@ -41,7 +41,8 @@ class Comparison:
     def accept(self, run: Run) -> None:
         """Check a run against the earlier runs. The first run decides what `auto` means for all the others."""
         if self.metric.candidates:
-            self.metric = run.metric
+            # The run's own metric may have a longer warm-up, which is not for the other runs.
+            [self.metric] = (each for each in self.metric.candidates if each.preset == run.metric.preset)
             self.metric_was_picked = True
         for _, earlier in self.runs:
             if run.unit and earlier.unit and run.unit != earlier.unit:

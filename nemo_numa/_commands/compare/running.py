@@ -133,14 +133,19 @@ class Runner:
     ) -> float | None:
         """Wait until the command exits, and return its wall time. Returns None if it reaches a limit first."""
         limits = self._limits
-        # A join returns as soon as the command exits, where `job.wait(timeout)` would be up to 50 ms late.
-        waiter = threading.Thread(target=job.wait, daemon=True)
+        exited_at: list[float] = []
+
+        def note_exit() -> None:  # In a thread, so that the wall time doesn't depend on how often we look.
+            job.wait()
+            exited_at.append(time.perf_counter())
+
+        waiter = threading.Thread(target=note_exit, daemon=True)
         waiter.start()
         with open(log.name, encoding="utf-8", errors="replace") as reader:
             counter = _StepCounter(reader, metric)
             while True:
                 waiter.join(_POLL_SECONDS)
-                has_exited = job.returncode is not None
+                has_exited = bool(exited_at)
                 seconds = time.perf_counter() - began
                 tree.reap_orphans()
                 if limits.are_set:
@@ -150,7 +155,7 @@ class Runner:
                     log.write(end_line(counter.metric, counter.metric.skip + limits.steps).encode())
                     return None
                 if has_exited:
-                    return seconds
+                    return exited_at[0] - began
                 is_overdue = limits.step_timeout and seconds - counter.last_value_at > limits.step_timeout
                 is_out_of_time = limits.seconds and seconds >= limits.seconds
                 if is_overdue or (is_out_of_time and not counter.steps):

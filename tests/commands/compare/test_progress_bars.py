@@ -8,10 +8,11 @@ import pytest
 from tqdm import tqdm
 from tqdm.std import EMA
 
+from nemo_numa._commands.compare.compare import compare_logs
 from nemo_numa._commands.compare.metrics import choose_metric
 from nemo_numa._commands.compare.run_logs import read_run
 from nemo_numa._commands.compare.running import RunLimits, Runner
-from nemo_numa._commands.compare.sides import Side
+from nemo_numa._commands.compare.sides import Side, Sides
 from nemo_numa._rank.errors import InputError, NumaError
 from tests.support.paths import TOOLS, require_program
 
@@ -39,6 +40,15 @@ def read(frames, skip=None):
     Path("run.log").write_text("\r".join(frames), encoding="utf-8")
     run = read_run("run.log", False, choose_metric("tqdm", skip))
     return run.value, run.samples
+
+
+def test_one_runs_slow_start_does_not_shorten_the_other_runs():
+    Path("cold.log").write_text("\r".join(bar(list(map(EMA(), [120] + [2] * 39)), 1000, "Training")), encoding="utf-8")
+    Path("warm.log").write_text("\r".join(bar([2] * 20, 1000, "Training")), encoding="utf-8")
+    sides = Sides(["off"], ["off", "OTHER=1"])
+    result = compare_logs(["cold.log"], ["warm.log"], choose_metric("auto"), sides, steps=None)
+    cold, warm = (run for _, run in result.runs)
+    assert (cold.value, warm.samples) == (pytest.approx(2, abs=0.02), 10)
 
 
 @pytest.mark.parametrize("slow_start", [[60], [600], [3, 60]])

@@ -55,7 +55,7 @@ def test_rank_with_several_gpus_gets_the_cores_and_nics_of_all():
 
 def test_gpus_that_span_nodes_give_both_and_a_warning():
     result = plan(machine(), gpus_per_rank="4")
-    assert (cpus_of(result), result.ranks[0].memory_label, codes_of(result)) == (
+    assert (cpus_of(result), str(result.ranks[0].memory), codes_of(result)) == (
         ["0-15"],
         "preferred-many:0-1",
         ["gpus-span-nodes"],
