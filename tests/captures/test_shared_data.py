@@ -1,8 +1,8 @@
 """Public machines get the right plan or the right message. hwloc-calc confirms nodes and CPUs."""
 
 import re
+import shutil
 import subprocess
-import tarfile
 
 import pytest
 
@@ -160,8 +160,7 @@ def test_hwloc_calc_agrees_on_each_gpu(shared_data, tmp_path, name):
 @pytest.mark.parametrize("name", ["cgroup1-cpuset", "cgroup2-cpuset", "power9-gpu-numa-nodes", "sparse-nodes"])
 def test_hwloc_calc_agrees_on_a_copys_nodes_and_cpuset(shared_data, tmp_path, name):
     path = shared_data / f"sysfs/hwloc-{name}.tar.bz2"
-    with tarfile.open(path) as tar:
-        tar.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(path, tmp_path)
     (root,) = tmp_path.iterdir()
     machine = read_topology(str(path)).machine
     assert read_topology(str(root)).machine == machine

@@ -57,6 +57,7 @@ echo undone $(mask)
 """
 
 
+@pytest.mark.skipif(sys.prefix.startswith("/tmp/"), reason="the unit has a /tmp of its own, without this Python")
 def test_watching_binding_a_crash_and_the_undoing(guest):
     require_program("systemctl")
     compiled_program(guest.folder)

@@ -1,7 +1,7 @@
 """AMD's GPUs as a rank finds them, on sysfs trees. In the runtime's order, the buses are 63, 03, e3 and 83."""
 
 import errno
-import tarfile
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -194,8 +194,7 @@ def test_a_copy_of_sys_has_the_runtimes_order_or_says_that_it_lacks_it(host):
 
 def test_a_real_kfd_tree_is_read_live(tmp_path, shared_data):
     sysfs = Sysfs(tmp_path).sockets(2)
-    with tarfile.open(shared_data / "kfd/mi210.tar.gz") as tar:
-        tar.extractall(tmp_path / "sys/class/kfd/kfd", filter="data")
+    shutil.unpack_archive(shared_data / "kfd/mi210.tar.gz", tmp_path / "sys/class/kfd/kfd")
     machine = seen(sysfs)
     assert (buses(machine), nodes_of(plan(machine))) == ("63 43 03 26 e3 c3 83 a3", [0] * 4 + [1] * 4)
     assert buses(seen(sysfs, {ROCR: f"GPU-{5847760019078012339:x}"})) == "43"
