@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from nemo_numa._commands.compare.logged_numbers import Number, UnclearNumber, not_positive, number_at
-from nemo_numa._commands.compare.metrics import Metric
+from nemo_numa._commands.compare.metrics import WALL_TIME_LINE, Metric
 from nemo_numa._commands.compare.progress_bars import BarReader
 from nemo_numa._commands.compare.series import Series
 from nemo_numa._logs.log_stream import messages
+from nemo_numa._rank.bind.log import TAG
 from nemo_numa._rank.errors import InputError
 
 MOST_VALUES = 2_000_000
@@ -82,6 +83,8 @@ class _PatternReader:
 
     def read(self, text: str) -> int:
         """Returns how many values the series has, or 0 if the text has no match."""
+        if not self._metric.preset:  # A loose pattern of the user's would also match the numbers in our own lines.
+            text = text.partition(TAG)[0].partition(WALL_TIME_LINE)[0]
         match = None
         previous_end = 0
         previous_number_end = 0

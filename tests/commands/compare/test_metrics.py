@@ -186,6 +186,19 @@ def test_a_number_that_could_mean_something_else_is_refused(lines, pattern, word
     assert refusal.value.code == "bad-metric"
 
 
+@pytest.mark.parametrize(
+    "ours",
+    [
+        "nemo-numa compare: wall time (s): 100.000000",
+        "[default0]:[nemo_numa] warning: host=n0 rank=0 code=few-cpus time to act: 100",
+        json.dumps({"log": "[nemo_numa] warning: host=n0 rank=0 code=few-cpus time to act: 100\n"}),
+    ],
+)
+def test_a_loose_pattern_takes_no_number_from_our_own_lines(ours):
+    run = read(["step time: 5", f"step time: 7{ours}" if ours[0] == "[" else "step time: 7", ours], r"time.*: (\d+)")
+    assert (run.value, run.samples) == (6, 2)
+
+
 def test_a_thousands_comma_makes_no_gain_of_its_own():
     flags = ("--json", "--metric", r"tps: ([\d.]+)", "--higher-is-better")
     assert compare_lines(["tps: 6,999"], ["tps: 7,006"], *flags).json["ratio"] == pytest.approx(1.001, abs=1e-5)
