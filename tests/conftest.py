@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -27,6 +28,9 @@ for _name in [name for name in os.environ if name.startswith(_AMBIENT)]:
 os.environ["KUBECONFIG"] = os.devnull
 _nemo_run_home = tempfile.TemporaryDirectory()
 os.environ["NEMORUN_HOME"] = _nemo_run_home.name
+
+# With torch and NeMo-Run loaded, a full collection of garbage takes a second. This makes those collections rare.
+gc.set_threshold(50_000)
 
 # A background job ignores SIGINT, as would every program that a test starts and then stops.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -46,8 +46,9 @@ def _every_error_is_in_the_manual(_manual):
     assert [code for code in codes if f"`{code}`" not in _manual] == []
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def _shared_plane(tmp_path_factory):
+    """It ends with these tests, because even an idle API server uses CPU time."""
     with control_plane(tmp_path_factory.mktemp("control-plane")) as plane:
         yield plane
 

@@ -9,16 +9,13 @@ _numbers = itertools.count()
 
 
 @pytest.fixture
-def route():
-    """A preamble compiles the package from its zip, which is slow under emulation. Tests that need it ask for it."""
-    return "run"
+def start(guest, standins):
+    """Start where.py bound. Unless told otherwise, the image has no packages, no numactl and no nvidia-smi.
 
+    A preamble compiles the package from its zip, which is slow under emulation. So the default route is `run`.
+    """
 
-@pytest.fixture
-def start(guest, standins, route):
-    """Start where.py bound. Unless told otherwise, the image has no packages, no numactl and no nvidia-smi."""
-
-    def start(env, *args, before=(), options=None, python=standins.bare_python, **details):
+    def start(env, *args, route="run", before=(), options=None, python=standins.bare_python, **details):
         options = options or {}
         if route == "preamble":
             command = [write_preamble(guest.folder / f"preamble{next(_numbers)}.sh", [str(WHERE)], **options)]

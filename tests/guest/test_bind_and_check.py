@@ -58,13 +58,15 @@ print((cpus, nemo_numa.bind(3).cpus, sorted(os.sched_getaffinity(0))))
 
 def test_check_tries_every_rank_and_warns_of_the_container(guest):
     setup = "echo 4G >$cgroup/memory.max"
-    result = guest.run(["python", "-m", "nemo_numa.check", "--json", "--memory=bind"], cpuset="0-4,8-11", setup=setup)
+    command = ["python", "-m", "nemo_numa.check", "--json", "--memory=bind"]
+    result = guest.run(command, {"CUDA_VISIBLE_DEVICES": "0,3"}, cpuset="0-4,8-11", setup=setup)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert [(rank["gpu_pci"], rank["cpus"], rank["memory"]["nodes"], rank["status"]) for rank in report["ranks"]] == [
-        (gpu, "4" if place > 1 else "0-3", [place // 2], "bound") for place, gpu in enumerate(GPUS)
+        (GPUS[0], "0-3", [0], "bound"),
+        (GPUS[3], "4", [1], "bound"),
     ]
     findings = {finding["code"]: finding for finding in report["findings"]}
     assert findings.keys() == {"few-cpus", "memory-limit"}
-    assert findings["few-cpus"]["local_ranks"] == [2, 3]
+    assert findings["few-cpus"]["local_ranks"] == [1]
     assert "memory=auto" in findings["memory-limit"]["remedy"]

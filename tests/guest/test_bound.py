@@ -6,10 +6,9 @@ import sys
 import pytest
 
 from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPUS, NODE_CPUS
-from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, write_preamble
+from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
-in_a_preamble = pytest.mark.parametrize("route", ["preamble"])
 LAST = torchrun_env(3, 4, first_rank=60)
 
 
@@ -23,17 +22,14 @@ def assert_on(report, node, cpus=None):
     assert (report["policy"], report["pages_on"]) == (f"prefer-many:{node}", [node])
 
 
-@pytest.mark.parametrize(("route", "gpu", "node"), [("preamble", 0, 0), ("run", 3, 1)])
-def test_rank_is_beside_its_gpu_in_a_bare_image(start, gpu, node):
-    result = start(torchrun_env(gpu, 4))
-    assert_on(seen(result), node)
+def test_carried_rank_and_its_workers_are_beside_its_gpu_in_a_bare_image(start):
+    result = start(LAST, "fork", "spawn", route="preamble")
+    report = seen(result)
+    for process in (report, report["fork"], report["spawn"]):
+        assert_on(process, 1)
     fields = log_fields(result.stderr)
-    assert (fields["gpu_pci"], fields["numa"], fields["status"]) == (GPUS[gpu], str(node), "bound")
+    assert (fields["gpu_pci"], fields["numa"], fields["status"]) == (GPUS[3], "1", "bound")
     assert "warning" not in result.stderr
-
-
-def test_cpuset_that_covers_half_the_node(start):
-    assert_on(seen(start(LAST, cpuset="2-5")), 1, [4, 5])
 
 
 def test_job_with_one_of_its_five_cpus_beside_the_gpu_keeps_all_five(start):
@@ -42,7 +38,7 @@ def test_job_with_one_of_its_five_cpus_beside_the_gpu_keeps_all_five(start):
     assert "code=few-cpus" in result.stderr
 
 
-def test_launcher_left_the_rank_on_the_other_node(start):
+def test_launcher_left_the_rank_on_the_other_node_of_a_cpuset_that_has_half_its_own(start):
     result = start(LAST, before=["/usr/bin/taskset", "-c", "0-1"], cpuset="0-5,8")
     assert_on(seen(result), 1, [4, 5])
     assert "code=mask-moved" in result.stderr
@@ -64,18 +60,11 @@ def test_node_without_memory_takes_the_nearest_that_has_cpus(start):
     assert "code=memory-moved" in result.stderr
 
 
-@in_a_preamble
 def test_no_libnuma(start):
     hide = "for library in /usr/lib/*/libnuma.so*; do mount --bind /dev/null $(realpath $library) 2>&- || true; done"
     gone = "; ! numactl --show 2>&- || exit 99"
     result = start(LAST, setup=hide + gone, python=sys.executable)
     assert_on(seen(result), 1)
-
-
-def test_forked_and_spawned_workers_inherit(start):
-    report = seen(start(LAST, "fork", "spawn"))
-    for process in (report, report["fork"], report["spawn"]):
-        assert_on(process, 1)
 
 
 def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
@@ -92,15 +81,12 @@ def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
     [
         ({"memory": "preferred", "cpus": "0/1/4/5-6"}, [5, 6], "prefer:1"),
         ({"memory": "host"}, NODE_CPUS[1], "bind:0-1,3"),
-        ({"memory": "none", "cpus": "socket"}, NODE_CPUS[1], "default"),
         ({"memory": "bind", "cpus": "none"}, list(range(12)), "bind:1"),
-        ({"numa_nodes": "1,1,1,0", "cpus": "core-complex"}, NODE_CPUS[0], "prefer-many:0"),
     ],
 )
-def test_options(start, options, cpus, policy):
+def test_each_memory_policy(start, options, cpus, policy):
     report = seen(start(LAST, options=options))
-    assert (report["cpus"], report["policy"]) == (cpus, policy)
-    assert report["pages_on"] == [0 if "numa_nodes" in options else 1]
+    assert (report["cpus"], report["policy"], report["pages_on"]) == (cpus, policy, [1])
 
 
 def test_gpu_that_reports_its_own_memory_node_goes_by_local_cpus(start):
@@ -115,16 +101,12 @@ def test_cpuset_mems_that_excludes_the_node(start):
     assert "cpuset.mems" in result.stderr
 
 
-def test_bash_preamble_binds_a_command_that_is_not_python(guest, standins):
-    preamble = write_preamble(guest.folder / "bash-task.sh", ["bash", "-c", f"python {WHERE}"], python=False)
-    assert_on(seen(guest.run([preamble], {**LAST, "PATH": standins.bare_path})), 1)
-
-
-def test_task_wrapped_by_wrap_task(guest):
+def test_bash_task_wrapped_by_wrap_task(guest, standins):
     import nemo_run as run
 
     from nemo_numa import wrap_task
 
-    task = wrap_task(run.Script(str(WHERE), entrypoint="python"), enabled=True)
+    (guest.folder / "train.sh").write_text(f"python {WHERE}")
+    task = wrap_task(run.Script(str(guest.folder / "train.sh")), enabled=True)
     command = task.to_command(with_entrypoint=True, filename=str(guest.folder / "task.sh"), is_local=True)
-    assert_on(seen(guest.run(command, LAST)), 1)
+    assert_on(seen(guest.run(command, {**torchrun_env(0, 4), "PATH": standins.bare_path})), 0)

@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from tests.support.guest import GPUS
-from tests.support.standins import SOURCES, torchrun_env, write_preamble
+from tests.support.paths import ROOT
+from tests.support.standins import SOURCES, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
@@ -15,26 +16,21 @@ PRESSURE = str(SOURCES / "memory_pressure.py")
 
 @pytest.fixture
 def rank(guest, standins):
-    """Run memory_pressure.py as a carried rank beside GPU 0, on node 0 of 768 MiB."""
+    """Run memory_pressure.py as a rank beside GPU 0, on node 0 of 768 MiB."""
 
-    def rank(*arguments, setup="", **options):
-        preamble = write_preamble(guest.folder / "pressure.sh", [PRESSURE, *map(str, arguments)], **options)
-        return guest.run([standins.bare_python, preamble], torchrun_env(0, 4), setup=setup)
+    def rank(*arguments, setup=""):
+        command = [standins.bare_python, "-m", "nemo_numa.run", "--python", "--", PRESSURE, *arguments]
+        return guest.run(command, {**torchrun_env(0, 4), "PYTHONPATH": ROOT}, setup=setup)
 
     return rank
 
 
-@pytest.mark.parametrize("who", ["rank", "loader"])
-def test_process_that_outgrows_its_node_lives(rank, who):
-    result = rank("outgrow", 850, who)
+def test_loader_that_outgrows_its_node_lives(rank):
+    """tests/commands/report/test_kills.py has a rank that does so, and the kill under memory=bind."""
+    result = rank("outgrow", 850, "loader")
     assert result.returncode == 0, result.stderr
     pages = ast.literal_eval(result.stdout)
     assert pages.keys() > {0} and " memory=preferred-many:0 " in result.stderr
-
-
-def test_strict_bind_is_numactls_and_still_kills(rank):
-    result = rank("outgrow", 850, "rank", memory="bind")
-    assert result.returncode == 137 and " memory=bind:0 " in result.stderr
 
 
 @pytest.fixture

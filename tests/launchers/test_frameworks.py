@@ -84,10 +84,8 @@ def test_mp_spawn_by_each_start_method(host):
 def test_lightning_with_devices_that_are_not_the_local_ranks(host):
     host.program("uses_lightning")
     host.install()
-    line = documented("Lightning")
-    plain, bound = (host.run(each, DEVICES="1 2") for each in (line.removeprefix(RUN), line))
+    bound = host.run(documented("Lightning"), DEVICES="1 2")  # tests/real_programs compares Lightning with a plain run.
     assert (bound.cpus, bound.warnings) == ({"0": [0], "1": [1]}, ["gpu-changed"]), bound.log
-    assert_same_views(plain, bound, unsteady=["descriptors"])  # gloo's connections race.
 
 
 def test_lightning_with_bind_first_in_the_program(host):

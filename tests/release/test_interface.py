@@ -12,6 +12,7 @@ import typer
 import nemo_numa
 from nemo_numa._cli.app import build_app
 from tests.cluster.support.objects import node, nrt
+from tests.support import in_process
 from tests.support.cli import nemo_numa as run_command
 from tests.support.paths import ROOT
 from tests.support.standins import log_fields, write_preamble
@@ -63,7 +64,7 @@ def test_commands_and_flags():
 
 @pytest.mark.parametrize("name", table("Command"))
 def test_help_gives_an_example_in_plain_text(name):
-    text = run_command(*name.split(), "--help").stdout
+    text = in_process.command(*name.split(), "--help").stdout
     assert f"nemo-numa {name}" in text.partition("Example")[2]
     assert text.isascii() and "\x1b" not in text
 

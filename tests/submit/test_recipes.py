@@ -87,5 +87,5 @@ def test_nemo_run_0_10():
         f"tests/submit/test_{name}.py"
         for name in ("kubeflow", "submit_command", "wrap_task", "wrapped_equals_unwrapped")
     ]
-    cases = "default_pvc or workdir or stored or plugin or list_of or (test_script and inline and bash)"
+    cases = "default_pvc or workdir or stored or plugin or list_of or (test_script and torchrun and bash and inline)"
     output_of(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", cases, env=env, cwd=ROOT)

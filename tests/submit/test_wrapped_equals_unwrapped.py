@@ -16,8 +16,17 @@ ARGUMENTS = ["two words", "'single'", '"double"', "$HOME", "$(id)", "k=[1,2]", "
 # Docker wraps the quoted command in double quotes, which quote characters would end.
 DOCKER_ARGUMENTS = ["two words", "$HOME", "k=[1,2]", "héllo✓", ""]
 BASH = 'export SCRIPT=$0 OPTIONS=$- ARGUMENTS=$#\nexec python -m witness /nemo_run/data "$@"\n'
-FORMS = ["python path", "module", "python inline", "bash path", "bash inline", "python3 path", "python3 module"]
-INLINE = [form for form in FORMS if "inline" in form]
+FILES, INLINE = ["python path", "module", "bash path"], ["python inline", "bash inline"]
+MOST_UNLIKE = ["python path", "bash inline"]
+# An executor that differs from another only in its paths meets only the forms that those paths matter to.
+FORMS_ON = {
+    "local": [*FILES, *INLINE, "python3 path", "python3 module"],
+    "kubeflow": FILES,  # Unwrapped inline tasks fail with the default PVC path; test_kubeflow.py has the wrapped ones.
+    "kubeflow-moved-pvc": ["python path", *INLINE],
+    "slurm": [*FILES, *INLINE],
+    "slurm-no-container": MOST_UNLIKE,
+    "docker": [*FILES, *INLINE],
+}
 
 
 def make_task(run, jobs, form, arguments=()):
@@ -36,14 +45,11 @@ def make_task(run, jobs, form, arguments=()):
 
 
 def cases():
-    for kind in ("local", "kubeflow-moved-pvc", "kubeflow", "slurm", "slurm-no-container", "docker"):
-        # Unwrapped inline tasks fail with Kubeflow's default PVC path; test_kubeflow.py has the wrapped ones.
-        forms = [form for form in FORMS if kind != "kubeflow" or form not in INLINE]
-        for launcher in (None, "torchrun"):
-            yield from ((kind, launcher, form) for form in forms if "3" not in form or kind in ("local", "kubeflow"))
-    for kind in ("local", "kubeflow-moved-pvc", "slurm", "docker"):
-        yield from ((kind, "ft", form) for form in ("python path", "bash inline"))
-    yield from (("slurm-template", None, form) for form in ("python path", "module", "bash path"))
+    for kind, forms in FORMS_ON.items():
+        yield from ((kind, launcher, form) for launcher in (None, "torchrun") for form in forms)
+    yield from (("local", "ft", "python path"), ("kubeflow-moved-pvc", "ft", "bash inline"))
+    yield from (("slurm", "ft", "bash inline"), ("docker", "ft", "python path"))
+    yield from (("slurm-template", None, form) for form in FILES)
 
 
 @pytest.mark.parametrize(("kind", "launcher", "form"), list(cases()))
@@ -52,8 +58,7 @@ def test_script(run, jobs, kind, launcher, form):
     task = make_task(run, jobs, form, arguments)
     executor = jobs.executor(kind, launcher, env_vars={"EXIT_CODE": "0" if launcher else "3"})
     plain = jobs.run(task, executor)
-    # A launcher is slow, so under one the installed delivery meets only the most unlike forms.
-    tries_installed = launcher is None or form in ("python path", "bash inline")
+    tries_installed = form in MOST_UNLIKE or kind == "local"
     for delivery in ("carried", "installed") if tries_installed else ("carried",):
         assert_same_but_bound(plain, jobs.run(wrap_task(task, executor, enabled=True, delivery=delivery), executor))
 
@@ -139,8 +144,7 @@ def test_printed_command_says_when_the_job_runs_another(run, delivery, is_summar
 
 
 @pytest.mark.parametrize(
-    ("kind", "launcher", "delivery"),
-    [("local", "torchrun", "carried"), ("slurm-no-container", None, "carried"), ("docker", None, "installed")],
+    ("kind", "launcher", "delivery"), [("slurm-no-container", "torchrun", "carried"), ("docker", None, "installed")]
 )
 def test_partial(run, jobs, monkeypatch, kind, launcher, delivery):
     monkeypatch.syspath_prepend(jobs.programs)

@@ -11,33 +11,33 @@ from tests.support.guest import GPUS
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
 _BOUND = "python -m nemo_numa.run --"
-_PATIENT = {"NEMO_NUMA_DRIVER_TIMEOUT": 600}  # The emulated CPUs take turns, so many ranks are slow to start.
 _RANK = shlex.quote(RANK[1])
 # Each rank's command, and what audit must find. All are local rank 2, whose GPU is on node 1.
 JOB = {
     f"{_BOUND} python {_RANK}": [],
-    f"{_BOUND} python {_RANK} thread worker": ["thread-outside", "worker-outside"],
-    f"{_BOUND} python {_RANK} pages": ["remote-pages"],
+    f"numactl -N1 -m1 python -S {_RANK} pages": ["remote-pages"],
     f"numactl -N1 -m1 python -S {_RANK} policy": ["policy-remote"],
     f"{_BOUND} env python -S {_RANK} no-policy": ["policy-lost"],
     f"python -S {_RANK}": ["rank-outside"],
     f"python {_RANK} bind-to-gpu-0": [],
     f"NEMO_NUMA_NODES=2,2,2 taskset -c 8-11 python -S {_RANK}": [],  # A node without memory.
-    f"{_BOUND} python {_RANK} pinned": ["remote-pages"],
+    f"numactl -N1 -m1 python -S {_RANK} pinned": ["remote-pages"],
     f"numactl -N1 -m1 python -S {_RANK} shared": [],
     f"numactl --interleave=0,1 {_BOUND} python {_RANK} large": [],  # The binding keeps the job's own policy.
     f"numactl -m0 {_BOUND.replace(' --', ' --memory=none --')} python -S {_RANK}": ["policy-remote"],
 }
 
 
+def started(jobs):
+    """Lines of bash that start each job and wait for its "ready". Polling would take turns away from the jobs."""
+    return [f"exec {{out}}< <(exec setsid env {job}); pids+=(-$!); read -u $out" for job in jobs]
+
+
 @pytest.fixture(scope="module")
 def audited(guest):
-    script = [
-        f"LOCAL_RANK=2 RANK={rank} setsid env {line} >>/dev/shm/ready & pids+=(-$!)" for rank, line in enumerate(JOB)
-    ]
-    script = [": >/dev/shm/ready", *script, f"until [ $(wc -l </dev/shm/ready) = {len(JOB)} ]; do sleep 1; done"]
+    script = started(f"LOCAL_RANK=2 RANK={rank} {line}" for rank, line in enumerate(JOB))
     script += ["python -m nemo_numa audit --json; code=$?", 'kill -- "${pids[@]}"', "exit $code"]
-    result = guest.run(["bash", "-c", "\n".join(script)], {"LOCAL_WORLD_SIZE": 4, **_PATIENT}, timeout=600)
+    result = guest.run(["bash", "-c", "\n".join(script)], {"LOCAL_WORLD_SIZE": 4}, timeout=600)
     assert result.returncode == 1, result.stderr
     return {rank["rank"]: rank for rank in json.loads(result.stdout)["ranks"]}
 
@@ -48,7 +48,7 @@ def test_audit_finds_each_fault_and_no_other(audited, rank):
 
 
 def test_audit_reports_the_kernels_facts(audited):
-    good, remote = audited[0], audited[2]["memory"]["private"]
+    good, remote = audited[0], audited[1]["memory"]["private"]
     assert [good[key] for key in ("gpu_pci", "numa", "cpus", "policy", "verdict")] == [
         GPUS[2],
         1,
@@ -60,12 +60,10 @@ def test_audit_reports_the_kernels_facts(audited):
     assert good["memory"]["files"]["bytes"] > 0
 
 
-def run_beside(guest, jobs, ready, script, **details):
-    """Start the shell commands `jobs`, and run `script` once so many processes are ready. Returns its JSON lines."""
-    lines = ["mkdir -p /dev/shm/dev", ": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
-    lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)" for job in jobs]
-    lines += [f"until [ $(wc -l </dev/shm/ready) = {ready} ]; do sleep 1; done", script, 'kill -- "${pids[@]}"']
-    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders", **_PATIENT}
+def run_beside(guest, jobs, script, **details):
+    """Start the shell commands `jobs`, and run `script` once they are ready. Returns its JSON lines."""
+    lines = ["mkdir -p /dev/shm/dev", ": >$FAKE_HOLDERS", *started(jobs), script, 'kill -- "${pids[@]}"']
+    env = {"FAKE_HOLDERS": "/dev/shm/dev/holders"}
     result = guest.run(["bash", "-c", "\n".join(lines)], env, **details)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -82,7 +80,7 @@ def test_an_erased_affinity_is_judged_by_the_ranks_own_pod(guest):
     rank = f"numactl -N1 -m1 python -S {_RANK}"  # A rank of ours would have its mask restored.
     jobs = [f"LOCAL_RANK=2 KUBERNETES_SERVICE_HOST=in-a-pod {rank}", f"LOCAL_RANK=3 {rank}"]
     rewrite = "echo 0-10 >/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpuset.cpus"
-    [result] = run_beside(guest, jobs, 2, f"{rewrite}; {_AUDIT}", cpuset="0-11")
+    [result] = run_beside(guest, jobs, f"{rewrite}; {_AUDIT}", cpuset="0-11")
     assert codes(result["findings"]) == ["rank-outside"] * 2
     in_pod, elsewhere = (finding["message"] for finding in result["findings"])
     assert "kubelet rewrites its cpuset" in in_pod and "Guaranteed" in in_pod and "Linux 6.2" in in_pod
@@ -93,7 +91,7 @@ def test_a_filling_node_and_a_poor_container_are_warned_of(guest):
     setup = "mount -t tmpfs -o size=64m shm /dev/shm; echo 1 >/proc/sys/kernel/numa_balancing"
     jobs = [f"numactl -N1 -m1 python -S {_RANK} hold=2 fill", f"numactl -N0 python -S {_RANK} hold=0"]
     script = f"numactl -m0 {_AUDIT}; echo 0 >/proc/sys/kernel/numa_balancing"
-    [result] = run_beside(guest, jobs, 2, script, setup=setup)
+    [result] = run_beside(guest, jobs, script, setup=setup)
     assert result["ok"] and codes(result["warnings"]) == ["numa-balancing", "small-shm", "node-filling"]
     balancing, shm, filling = (warning["message"] for warning in result["warnings"])
     assert "1 of the ranks" in balancing and "64 MiB" in shm

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.commands.audit.small_host import RANK
+from tests.commands.audit.test_in_guest import started
 from tests.commands.audit.test_owners import CONTAINER, SLICE, UID
 from tests.commands.monitor.conftest import counts, succeeded, values
 from tests.support.standins import uuid_of
@@ -24,7 +25,7 @@ JOBS = {
     "free": (_RANK, "unbound"),
     "stray-thread": (f"numactl -N1 {_RANK} thread", "unbound"),
     "interleaved": (f"numactl -N1 -i0,1 {_RANK}", "unbound"),
-    "far-cpus": (f"numactl -N0 {_RANK} spin", "misplaced"),
+    "far-cpus": (f"chrt --idle 0 taskset -c 0 {_RANK} spin", "misplaced"),
     "far-policy": (f"numactl -N1 -m0 {_RANK}", "misplaced"),
     "no-gpu-left": (f"LOCAL_RANK=9 {_RANK.removesuffix('hold=2')}", "unknown"),
 }
@@ -39,12 +40,9 @@ def metrics(guest):
         cd /sys/fs/cgroup; mkdir -p {_POD} {_SLURM_TASK}
         echo 0-3 >kubepods.slice/cpuset.cpus; echo 0 >kubepods.slice/cpuset.mems
     """
-    lines = [": >/dev/shm/ready", ": >$FAKE_HOLDERS"]
-    # The emulated CPUs take turns, so the job that spins starts when the others are ready.
-    for count, job in enumerate(sorted(jobs, key=lambda job: job.endswith("spin")), 1):
-        lines += [f"setsid env {job} >>/dev/shm/ready & pids+=(-$!)"]
-        lines += [f"until [ $(wc -l </dev/shm/ready) = {count} ]; do sleep 0.3; done"]
-    lines += ["python -m nemo_numa monitor --once --timeout 200", 'kill -- "${pids[@]}"']
+    # The emulated CPUs take turns. So the job that spins starts last, and yields to the monitor on the same CPU.
+    lines = [": >$FAKE_HOLDERS", *started(sorted(jobs, key=lambda job: job.endswith("spin")))]
+    lines += ["taskset -c 0 python -m nemo_numa monitor --once --timeout 200", 'kill -- "${pids[@]}"']
     result = guest.run(["bash", "-c", "\n".join(lines)], {"FAKE_HOLDERS": "/dev/shm/dev/holders"}, setup=setup)
     assert succeeded(result.stdout), result.stderr
     return result.stdout

@@ -68,7 +68,7 @@ def slowly(condition):
     return eventually(lambda: time.sleep(2) or condition(), PATIENCE)
 
 
-def running_programs(real, names):
+def running_programs(real):
     """Each pod's PID on the host, once all have started."""
     script = """
         for pid in $(grep -lxz '471[1]' /proc/[0-9]*/cmdline | cut -d/ -f3); do
@@ -76,32 +76,26 @@ def running_programs(real, names):
         done
     """
     pids = dict(map(str.split, real.shell(script).splitlines()))
-    return pids.keys() == set(names) and pids
+    return pids.keys() == PODS.keys() and pids
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        pytest.param(["pytorchjob", "jobset", "outsider"], id="a few kinds"),  # Each pod is slow to start here.
-        pytest.param(list(PODS), id="every kind", marks=pytest.mark.kubelet),
-    ],
-)
-def test_the_agents_pod_binds_pods_of_any_kind_across_a_cpuset_rewrite(real, standins, names):
+@pytest.mark.kubelet
+def test_the_agents_pod_binds_pods_of_any_kind_across_a_cpuset_rewrite(real, standins):
     real.configure()
     real.plane.create(NAMESPACE.new("trial", labels={}), SERVICE_ACCOUNT.new("default", "trial", labels={}))
     driver = real.folder / "driver"
     driver.mkdir()
     *_, daemon_set = manifests(real.folder / "site", "--namespace=trial")
-    gpus = {name: PODS[name][-1] for name in names}
+    gpus = {name: gpu for name, (*_, gpu) in PODS.items()}
 
     def await_masks(node_0, node_1, free):
         expected = {name: (node_0, node_1)[gpu // 2] for name, gpu in gpus.items()} | {"outsider": free}
-        files = " ".join(f"/proc/{pids[name]}/status" for name in names)
+        files = " ".join(f"/proc/{pids[name]}/status" for name in PODS)
         slowly(lambda: real.shell(f"grep -h Cpus_allowed_list {files}").split()[1::2] == list(expected.values()))
 
     try:
-        real.plane.create(*map(gpu_pod, names))
-        pids = slowly(lambda: running_programs(real, names))
+        real.plane.create(*map(gpu_pod, PODS))
+        pids = slowly(lambda: running_programs(real))
         (driver / "holders").write_text("".join(f"{pids[name]} {gpu}\n" for name, gpu in gpus.items()))
         real.submit("agent", agent_pod(daemon_set, driver, standins))
         await_masks("0-3", "4-7", "0-11")
@@ -118,12 +112,12 @@ def test_the_agents_pod_binds_pods_of_any_kind_across_a_cpuset_rewrite(real, sta
         text = real.shell(f"nsenter -t {agent} -n sh -c '{scrape}'")
         assert succeeded(text) and values(text, "sees_host_pids") == {(): 1}, text
         assert decisions(text, "namespace", "pod") == {
-            (namespace_of(name), name, "out_of_scope" if name == "outsider" else "bound"): 1 for name in names
+            (namespace_of(name), name, "out_of_scope" if name == "outsider" else "bound"): 1 for name in PODS
         }
         assert counts(text, "pod")["outsider", "unbound"] == 1 and values(text, "memory_bytes", "pod")["jobset",] > 0
 
         real.plane.api.delete(POD, "agent", "default")
         await_masks("0-11", "0-11", "0-11")
     finally:
-        for name in names:
+        for name in PODS:
             real.plane.api.request("DELETE", POD.path(name, namespace_of(name)), gracePeriodSeconds="0")

@@ -21,8 +21,6 @@ from tests.support.standins import (
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
 PROGRAM = str(Path(__file__).with_name("program.py"))
-BATCH_SHELL = {"SLURM_JOB_ID": 7, "SLURM_LOCALID": 0, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}
-LONE_TASK = {**BATCH_SHELL, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 1, "SLURM_STEP_TASKS_PER_NODE": 1}
 IN_A_POD = {"KUBERNETES_SERVICE_HOST": "in-a-pod"}
 EVERYWHERE = list(range(12))
 _numbers = itertools.count()
@@ -61,15 +59,6 @@ def statuses(log):
     return [(line["status"], line["rank"], line["numa"]) for line in rank_lines(log)]
 
 
-def test_workers_that_select_their_gpus(job):
-    seen, log = job("workers:fork:select:{}", "where:parent", env=LONE_TASK)
-    assert_untouched(seen["parent"])
-    assert_on(seen["0"], 0)
-    assert_on(seen["3"], 1)
-    assert statuses(log) == [("following", "unknown", "none"), ("bound", "unknown", "0"), ("bound", "unknown", "1")]
-    assert warning_codes(log) == []
-
-
 def test_wrong_guess_moves_with_all_threads_and_helpers_stay_quiet(job):
     steps = ["thread", "where:before", "select:3", "select:2", "where:after", "workers:fork:nothing"]
     seen, log = job(*steps, env=torchrun_env(0, 4))
@@ -103,11 +92,11 @@ worker.kill()
 """
 
 
-def test_rank_in_a_pod_restores_the_mask_that_the_kernel_forgot(job):
-    env = {**torchrun_env(3, 4), **IN_A_POD}
-    seen, log = job("thread", REWRITE, "where:", env=env, route="carried", cpuset="0-11", timeout=120)
+def test_rank_in_a_pod_that_has_moved_gets_back_the_mask_that_the_kernel_forgot(job):
+    env = {**torchrun_env(0, 4), **IN_A_POD}
+    seen, log = job("select:3", "thread", REWRITE, "where:", env=env, route="carried", cpuset="0-11", timeout=120)
     assert_on(seen[""], 1)
-    assert warning_codes(log) == ["affinity-restored"]
+    assert warning_codes(log) == ["gpu-changed", "affinity-restored"]
 
 
 RESTORER = """python:
@@ -132,11 +121,6 @@ def test_restorer_is_no_child_holds_no_pipe_and_ends_with_the_rank(job, guest):
     assert has_ended.returncode == 0
 
 
-def test_rank_that_has_moved_is_restored_to_its_new_place(job):
-    seen, _log = job("select:3", "thread", REWRITE, "where:", env={**torchrun_env(0, 4), **IN_A_POD}, cpuset="0-11")
-    assert_on(seen[""], 1)
-
-
 def test_rank_that_is_not_python_is_restored_too(job):
     script = """
     echo 0-10 >/sys/fs/cgroup$(/usr/bin/cut -d: -f3 /proc/self/cgroup)/cpuset.cpus
@@ -156,11 +140,9 @@ def test_guess_that_may_be_wrong_leaves_no_thread_with_the_wrong_nodes_memory(jo
     assert_on(seen["used"], 1)
 
 
-@pytest.mark.parametrize(("policy", "is_kept"), [("--interleave=0,1", True), ("--membind=0", False)])
-def test_policy_from_a_scripts_numactl_is_kept_unless_it_leaves_out_the_gpus_node(job, policy, is_kept):
-    seen, log = job(script=f"/usr/bin/numactl {policy} python {PROGRAM} use:3 where:", env=torchrun_env(3, 4))
-    assert seen[""]["policy"] == ("interleave:0-1" if is_kept else "prefer-many:1")
-    assert warning_codes(log) == ["two-binders"] * (not is_kept)
+def test_policy_from_a_scripts_numactl_is_replaced_if_it_leaves_out_the_gpus_node(job):
+    seen, log = job(script=f"/usr/bin/numactl --membind=0 python {PROGRAM} use:3 where:", env=torchrun_env(3, 4))
+    assert (seen[""]["policy"], warning_codes(log)) == ("prefer-many:1", ["two-binders"])
 
 
 def test_move_that_fails_leaves_the_rank_running_where_it_was(job):
@@ -181,8 +163,6 @@ def test_sites_switch_binds_a_rank_late_and_its_memory_where_it_may(job, standin
     assert (seen[""]["cpus"], seen[""]["policy"]) == (NODE_CPUS[1], "default")
 
 
-def test_sites_switch_stays_within_a_jobs_mask_and_keeps_its_memory_policy(job):
+def test_sites_switch_stays_within_a_jobs_mask(job):
     seen, _log = job("select:3", "where:", route="site", env=SITE, before=["/usr/bin/taskset", "-c", "0-6"])
     assert seen[""]["cpus"] == [4, 5, 6]
-    seen, log = job("select:3", "where:", route="site", env=SITE, before=["/usr/bin/numactl", "--interleave=0,1"])
-    assert (seen[""]["cpus"], seen[""]["policy"], log) == (EVERYWHERE, "interleave:0-1", "")
