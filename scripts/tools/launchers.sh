@@ -1,7 +1,7 @@
 # The real launchers. Ray comes with NeMo-Run.
 debian_packages+=(iproute2 libmunge2 libnuma1 libpam0g libreadline8) # The libraries are Slurm's.
 tools+=(
-    "beside_torch launchers lightning==2.6.6 accelerate==1.16.0 deepspeed==0.20.3 nvidia-resiliency-ext==0.4.1"
+    "beside_torch launchers accelerate==1.16.0 deepspeed==0.20.3 nvidia-resiliency-ext==0.4.1"
     "unpacked_from_debian slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge"
 )
 

@@ -18,8 +18,9 @@ from nemo_numa._rank.errors import InputError
 from tests.cluster.support.objects import node, nrt, runtime
 from tests.support.in_process import cluster_command
 from tests.support.paths import ROOT
+from tests.support.standins import WITHOUT_TORCH
 
-RECIPE = [sys.executable, ROOT / "recipes" / "kubeflow_numa_scheduler.py"]
+RECIPE = ["env", f"PYTHONPATH={WITHOUT_TORCH}", sys.executable, ROOT / "recipes" / "kubeflow_numa_scheduler.py"]
 FINISHED = {"name": "node", "succeeded": 1, "active": 0, "ready": 0, "failed": 0, "suspended": 0}
 
 

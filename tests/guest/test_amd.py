@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from tests.commands.audit.test_audit import RANK
-from tests.support.guest import GPUS
+from tests.support.guest import GPUS, started
 from tests.support.machines import KFD, Sysfs
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
@@ -37,16 +37,14 @@ def overlay(guest):
 
 
 def test_audit_finds_what_a_process_holds_and_where_a_rank_belongs(guest, overlay):
-    ask = "from nemo_numa._commands.audit.gpu_holders import Tree, ask_driver"
-    ask += "; print(*ask_driver(Tree()).held_by(os.getpid()))"
-    holders = f"import os; {USE_GPU_2}; {ask}"
-    script = f"""
-        python -c {shlex.quote(holders)}
-        LOCAL_RANK=1 HIP_VISIBLE_DEVICES=0,2 taskset -c 4-7 python -S {shlex.quote(RANK[1])} >/dev/shm/ready &
-        until [ -s /dev/shm/ready ]; do sleep 1; done
-        python -m nemo_numa audit --json >amd-audit.json; kill $!
-    """
-    result = guest.run(["bash", "-c", script], NO_NVIDIA, setup=overlay)
-    assert result.stdout.split() == [GPUS[0]], result.stderr
-    [rank] = json.loads((guest.folder / "amd-audit.json").read_text())["ranks"]
-    assert (rank["gpu_pci"], [finding["code"] for finding in rank["findings"]]) == (GPUS[0], ["rank-outside"])
+    """The rank never uses a GPU, so only its variables tell. Of the other process, only the driver does."""
+    holder = f"import os, time; {USE_GPU_2}; print('ready', flush=True); time.sleep(600)"
+    rank = f"LOCAL_RANK=1 HIP_VISIBLE_DEVICES=0,2 taskset -c 4-7 python -S {shlex.quote(RANK[1])}"
+    jobs = started([rank, f"taskset -c 0-3 python -S -c {shlex.quote(holder)} 3</dev/kfd"])
+    script = [": >/dev/kfd", *jobs, "python -m nemo_numa audit --json", 'kill -- "${pids[@]}"']
+    result = guest.run(["bash", "-c", "\n".join(script)], NO_NVIDIA, setup=overlay)
+    found = [
+        (each["gpu_pci"], each["held_gpus"], [finding["code"] for finding in each["findings"]])
+        for each in json.loads(result.stdout)["ranks"]
+    ]
+    assert sorted(found) == [(GPUS[0], [], ["rank-outside"]), (GPUS[0], [GPUS[0]], [])]

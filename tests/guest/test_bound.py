@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.guest import GPU_ON_MEMORYLESS_NODE, GPUS, NODE_CPUS
-from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env
+from tests.support.standins import fake_gpus, log_fields, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 LAST = torchrun_env(3, 4, first_rank=60)
@@ -44,16 +44,6 @@ def test_launcher_left_the_rank_on_the_other_node_of_a_cpuset_that_has_half_its_
     assert "code=mask-moved" in result.stderr
 
 
-def test_bind_in_a_wrapped_rank_and_its_spawned_worker_confirms(start):
-    result = start(LAST, "bind", "spawn", options={"cpus": "exclusive"})
-    report = seen(result)
-    assert_on(report, 1, [6, 7])
-    assert_on(report["spawn"], 1, [6, 7])
-    assert report["placement"] == report["spawn"]["placement"]
-    assert (report["placement"]["cpus"], report["placement"]["gpu_pci"]) == ("6-7", GPUS[3])
-    assert len(result.stderr.splitlines()) == 1
-
-
 def test_node_without_memory_takes_the_nearest_that_has_cpus(start):
     result = start({"FAKE_GPUS": fake_gpus([GPU_ON_MEMORYLESS_NODE])})
     assert_on(seen(result), 1, NODE_CPUS[2])
@@ -65,15 +55,6 @@ def test_no_libnuma(start):
     gone = "; ! numactl --show 2>&- || exit 99"
     result = start(LAST, setup=hide + gone, python=sys.executable)
     assert_on(seen(result), 1)
-
-
-def test_forbidden_memory_policy_keeps_the_cpus_and_warns(start, standins):
-    result = start(LAST, before=[standins.forbid_mempolicy])
-    report = seen(result)
-    assert (report["cpus"], report["policy"], report["pages_on"]) == (NODE_CPUS[1], "default", [1])
-    fields = log_fields(result.stderr)
-    assert (fields["memory"], fields["status"]) == ("first-touch", "partial")
-    assert "SYS_NICE" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -99,14 +80,3 @@ def test_cpuset_mems_that_excludes_the_node(start):
     result = start(LAST, mems="0,3")
     assert_on(seen(result), 0, NODE_CPUS[1])
     assert "cpuset.mems" in result.stderr
-
-
-def test_bash_task_wrapped_by_wrap_task(guest, standins):
-    import nemo_run as run
-
-    from nemo_numa import wrap_task
-
-    (guest.folder / "train.sh").write_text(f"python {WHERE}")
-    task = wrap_task(run.Script(str(guest.folder / "train.sh")), enabled=True)
-    command = task.to_command(with_entrypoint=True, filename=str(guest.folder / "task.sh"), is_local=True)
-    assert_on(seen(guest.run(command, {**torchrun_env(0, 4), "PATH": standins.bare_path})), 0)

@@ -1,28 +1,21 @@
 """memory=auto on the four-node kernel: pages are local, and nothing is killed while the host has free memory."""
 
 import ast
+import functools
 import shlex
 
 import pytest
 
 from tests.support.guest import GPUS
-from tests.support.paths import ROOT
 from tests.support.standins import SOURCES, torchrun_env
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
-PRESSURE = str(SOURCES / "memory_pressure.py")
-
 
 @pytest.fixture
-def rank(guest, standins):
+def rank(start):
     """Run memory_pressure.py as a rank beside GPU 0, on node 0 of 768 MiB."""
-
-    def rank(*arguments, setup=""):
-        command = [standins.bare_python, "-m", "nemo_numa.run", "--python", "--", PRESSURE, *arguments]
-        return guest.run(command, {**torchrun_env(0, 4), "PYTHONPATH": ROOT}, setup=setup)
-
-    return rank
+    return functools.partial(start, torchrun_env(0, 4), program=SOURCES / "memory_pressure.py")
 
 
 def test_loader_that_outgrows_its_node_lives(rank):

@@ -16,7 +16,7 @@ from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.image import Image, carried
 from tests.support.machines import Sysfs
 from tests.support.paths import ROOT, TOOLS, require_program, unavailable
-from tests.support.standins import SOURCES, rank_lines, warning_codes
+from tests.support.standins import SMALL_TORCH, SOURCES, rank_lines, warning_codes
 
 PROGRAMS = Path(__file__).with_name("programs")
 GPUS = [f"0000:{bus}:00.0" for bus in ("18", "28", "98", "a8")]  # Two on each node.
@@ -77,11 +77,13 @@ class Host:
     def install(self):
         self.image.install()
 
-    def program(self, name):
-        """Make a program train.py."""
+    def program(self, name, small_torch=False):
+        """Make a program train.py. The small stand-in for torch will do if the program only selects a GPU."""
         text = (PROGRAMS / f"{name}.py").read_text()
         (self.folder / "train.py").write_text(text)
-        if "import torch" in text:
+        if small_torch:
+            self.image.borrow([SMALL_TORCH, *self._packages])
+        elif "import torch" in text:
             self.add_torch()
 
     def add_torch(self):

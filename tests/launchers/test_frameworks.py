@@ -68,35 +68,28 @@ def test_plain_train_job(host):
     assert (result.cpus, bound_gpus(result)) == ({"0": [1], "1": [0]}, GPUS[1:3]), result.log
 
 
-def test_mp_spawn_by_each_start_method(host):
+def test_mp_spawn_by_the_methods_that_fork(host):
     host.program("spawns")
-    methods = ["spawn", "fork", "forkserver"]
+    methods = ["fork", "forkserver"]  # tests/real_programs has "spawn", under which each worker imports torch again.
     env = {"METHODS": " ".join(methods), "LAST_GPU": "3"}
     line = documented("mp.spawn").removeprefix(RUN)
     plain, bound = host.run(line, **env), host.run(host.carried(line), **env)
     workers = {f"{method} {index}": [1 - index] for method in methods for index in (0, 1)}
     assert (bound.cpus, bound.warnings) == ({**workers, "parent": [0, 1]}, []), bound.log
-    assert bound_gpus(bound) == [GPUS[0]] * 3 + [GPUS[3]] * 3
+    assert bound_gpus(bound) == [GPUS[0]] * 2 + [GPUS[3]] * 2
     assert {line["rank"] for line in bound.lines} == {"unknown"}
     assert_same_views(plain, bound)
-
-
-def test_lightning_with_devices_that_are_not_the_local_ranks(host):
-    host.program("uses_lightning")
-    host.install()
-    bound = host.run(documented("Lightning"), DEVICES="1 2")  # tests/real_programs compares Lightning with a plain run.
-    assert (bound.cpus, bound.warnings) == ({"0": [0], "1": [1]}, ["gpu-changed"]), bound.log
 
 
 def test_lightning_with_bind_first_in_the_program(host):
     host.program("uses_lightning")
     host.install()
-    result = host.run("python train.py", CALL_BIND="1", DEVICES="0 1", **CROSSED)
+    result = host.run("python train.py", **CROSSED)
     assert (result.cpus, bound_gpus(result), result.warnings) == ({"0": [1], "1": [0]}, GPUS[1:3], []), result.log
 
 
 def test_ray_actors(host):
-    host.program("ray_driver")
+    host.program("ray_driver", small_torch=True)
     host.install()
     start = documented("Ray, on each host")
     small = "--include-dashboard=false --disable-usage-stats --num-cpus=0 --object-store-memory=100000000"

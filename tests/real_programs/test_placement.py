@@ -3,6 +3,7 @@
 import pytest
 
 from nemo_numa._rank.idsets import format_list
+from tests.launchers.views import OUR_VARIABLES
 from tests.real_programs.catalog import PROGRAMS, Program
 from tests.support.standins import rank_lines, warning_codes
 
@@ -94,6 +95,15 @@ def test_only_a_process_with_gpus_on_several_nodes_is_warned(node, program, way)
         assert len(warning_codes(logs[case])) == 1, logs[case]
     for case in ("moves_its_model", "only_selects", "forks_a_loader_at_once", "frees_its_memory"):
         assert warning_codes(logs[case]) == [], logs[case]
+
+
+@runs_of("lightning")
+def test_lightning_starts_its_ranks_as_it_does_unwrapped(node, program, way):
+    plain, result = node.result_of(program, "unwrapped"), node.result_of(program, way)
+    for process in [process for process, report in plain.reports.items() if "argv" in report]:
+        before, after = plain.reports[process], result.reports[process]
+        assert (after["argv"], after["descriptors"]) == (before["argv"], before["descriptors"])
+        assert set(after["variables"]) ^ set(before["variables"]) <= {*OUR_VARIABLES, "PYTHONPATH"}
 
 
 @runs_of("exports-a-rank")

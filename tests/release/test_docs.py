@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.docs import anchor_of, examples, run_examples, run_shell
 from tests.support.paths import ROOT, require_program
-from tests.support.standins import log_fields, on_loopback
+from tests.support.standins import WITHOUT_TORCH, log_fields, on_loopback
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ON_NODE_0 = {"NEMO_NUMA_NODES": "0,0,0,0,0,0,0,0"}
@@ -16,12 +16,13 @@ ON_NODE_0 = {"NEMO_NUMA_NODES": "0,0,0,0,0,0,0,0"}
 @pytest.mark.parametrize("page", ["options.md", "launchers.md", pytest.param("nemo-run.md", marks=pytest.mark.slow)])
 def test_examples(page, tmp_path):
     (tmp_path / "recipes").symlink_to(ROOT / "recipes")
-    blocks = run_examples(f"training/{page}", tmp_path, {} if "nemo-run" in page else {"NEMO_NUMA_NODES": "0"})
+    env = {"PYTHONPATH": str(WITHOUT_TORCH)} if "nemo-run" in page else {"NEMO_NUMA_NODES": "0"}
+    blocks = run_examples(f"training/{page}", tmp_path, env)
     programs = examples(f"training/{page}", "python")
     assert blocks or programs
     if programs:
         (tmp_path / "example.py").write_text("\n".join(programs))
-        assert "bound" in run_shell("python example.py", tmp_path, ON_NODE_0)
+        assert "bound" in run_shell("python example.py", tmp_path, {**env, **ON_NODE_0})
 
 
 def run_on_loopback(script, folder):

@@ -10,8 +10,9 @@ import pytest
 from nemo_numa._cluster.lab.record import load_lab
 from tests.release.package import RELEASES, TODAY, stdout_of
 from tests.submit.jobs import PYTHON_FOLDER
-from tests.support.standins import on_loopback
+from tests.support.standins import WITHOUT_TORCH, on_loopback
 
+NEEDS_NO_TORCH = {"PYTHONPATH": f"{TODAY.parent}:{WITHOUT_TORCH}"}
 JOBS = ["path", "inline", "torchrun", "partial", "plugin"]
 # Opens the experiment in each home, and prepares it again as for a rerun.
 REOPEN = """
@@ -86,7 +87,7 @@ def reopened(tmp_path_factory):
     (folder / "train.py").write_text("import sys; print('trains with', *sys.argv[1:])")
     for release in RELEASES:
         shutil.copytree(release.frozen / "experiment", folder / release.version / "experiments/old/old_1")
-    stdout_of(TODAY.python("-c", REOPEN, *RELEASES, cwd=folder))
+    stdout_of(TODAY.python("-c", REOPEN, *RELEASES, cwd=folder, env=NEEDS_NO_TORCH))
     return folder, json.loads((folder / "commands.json").read_text())
 
 
@@ -98,7 +99,9 @@ def test_a_stored_task_runs_and_binds(release, job, reopened):
     """The first three jobs were wrapped for an installed package, and the last two carry it."""
     folder, commands = reopened
     assert list(commands[release.version]) == JOBS
-    env = TODAY.environment({"PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}"})
+    env = TODAY.environment(
+        {"PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}", **({} if job == "torchrun" else NEEDS_NO_TORCH)}
+    )
     command = on_loopback(folder, *commands[release.version][job])
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     output = stdout_of(result) + result.stderr

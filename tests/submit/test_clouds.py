@@ -14,7 +14,7 @@ from nemo_numa import wrap_task
 from tests.rank.plan.models import refusal
 from tests.submit.jobs import DEFAULT_POLICY, assert_same_but_bound
 from tests.support.paths import ROOT, TOOLS, unavailable
-from tests.support.standins import SOURCES, on_loopback
+from tests.support.standins import SOURCES, WITHOUT_TORCH, on_loopback
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
 INLINE = "exec python -m witness"
@@ -82,7 +82,7 @@ def test_skypilot(jobs):
         subprocess.run([*git, *words], check=True, capture_output=True)
     subprocess.run(
         on_loopback(jobs.programs, sys.executable, Path(__file__).with_name("skypilot_tasks.py"), INLINE, "tasks.json"),
-        env={**jobs.env, "PYTHONPATH": f"{ROOT}:{skypilot}", "KUBECONFIG": os.devnull},
+        env={**jobs.env, "PYTHONPATH": f"{ROOT}:{skypilot}:{WITHOUT_TORCH}", "KUBECONFIG": os.devnull},
         stdin=subprocess.DEVNULL,
         check=True,
     )

@@ -51,7 +51,7 @@ def test_remedy_binds_real_workers(run, jobs, host, empty_queue, capsys):  # noq
         [export] = re.findall("^export NEMO_NUMA_SITE=.*", batch_script, re.MULTILINE)
         assert batch_script.index(export) < batch_script.index("\nsrun ")
 
-    host.program("ray_driver")
+    host.program("ray_driver")  # test_frameworks.py has Ray's other ways, on the small stand-in for torch.
     host.install()
     small = "--include-dashboard=false --disable-usage-stats --num-cpus=0 --object-store-memory=100000000"
     lines = f"ray get-auth-token --generate\n{export}\nray start --head {small}\npython train.py actor 'ray.init()'"

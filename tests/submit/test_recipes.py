@@ -10,9 +10,11 @@ import sysconfig
 import pytest
 
 from tests.support.paths import ROOT, TOOLS, unavailable
-from tests.support.standins import on_loopback
+from tests.support.standins import WITHOUT_TORCH, on_loopback
 
 pytestmark = pytest.mark.slow
+
+LOGIN_NODE = {**os.environ, "PYTHONPATH": str(WITHOUT_TORCH)}
 
 
 def output_of(*command, code=0, **details):
@@ -25,7 +27,7 @@ def output_of(*command, code=0, **details):
 
 @pytest.mark.parametrize("name", ["kubeflow", "slurm"])
 def test_dry_run_needs_no_cluster_and_leaves_a_preamble_that_binds(name, tmp_path):
-    output = output_of(sys.executable, ROOT / f"recipes/{name}.py", "--dry-run", cwd=tmp_path)
+    output = output_of(sys.executable, ROOT / f"recipes/{name}.py", "--dry-run", cwd=tmp_path, env=LOGIN_NODE)
     assert re.search(r"torchrun .*--nnodes 8 --nproc-per-node 8 .*/train\.numa\.sh", output)
     preamble = output.split()[-1]
     assert "code=bad-node" in output_of(sys.executable, preamble, env={"NEMO_NUMA_NODES": "999"}, code=78)
@@ -34,7 +36,7 @@ def test_dry_run_needs_no_cluster_and_leaves_a_preamble_that_binds(name, tmp_pat
 def install(requirement, venv):
     """Into a new venv. Returns its Python and its nemo-numa."""
     output_of(sys.executable, "-m", "venv", "--without-pip", venv)
-    output_of(sys.executable, "-m", "pip", "--python", venv, "install", "--quiet", requirement)
+    output_of(sys.executable, "-m", "pip", "--python", venv, "install", "--quiet", "--no-compile", requirement)
     return venv / "bin/python", venv / "bin/nemo-numa"
 
 

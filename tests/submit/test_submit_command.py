@@ -11,7 +11,7 @@ import pytest
 from nemo_numa import NumaError, Options, wrap_task
 from nemo_numa._submit.interception import Interception
 from tests.submit.jobs import PYTHON_FOLDER, Jobs
-from tests.support.standins import on_loopback
+from tests.support.standins import WITHOUT_TORCH, on_loopback
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
 FLAG = "NEMO_KUBEFLOW_NUMA_BINDING"
@@ -25,6 +25,7 @@ def jobs(tmp_path):
 
 def start(jobs, *command, **env):
     env = {**jobs.env, **jobs.env_vars, "KUBECONFIG": os.devnull, **env}
+    env["PYTHONPATH"] += f":{WITHOUT_TORCH}"
     return subprocess.run(on_loopback(jobs.programs, *command), env=env, input="", capture_output=True, text=True)
 
 

@@ -12,6 +12,7 @@ from nemo_numa import Options, wrap_task
 from tests.rank.plan.models import refusal
 from tests.submit.jobs import DEFAULT_POLICY, Jobs
 from tests.support.paths import ROOT
+from tests.support.standins import WITHOUT_TORCH
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
 FLAG = "NEMO_KUBEFLOW_NUMA_BINDING"
@@ -218,7 +219,7 @@ if __name__ == "__main__":
         experiment.add(nemo_numa.wrap_task(task, enabled=True), executor=run.LocalExecutor())
         experiment.run()
 """)
-    env = {**os.environ, **jobs.env, "PYTHONPATH": str(ROOT)}
+    env = {**os.environ, **jobs.env, "PYTHONPATH": f"{ROOT}:{WITHOUT_TORCH}"}
     result = subprocess.run([sys.executable, script], cwd=jobs.folder, env=env, capture_output=True, text=True)
     assert "partial-unsupported the Partial uses a function or class of the submit script" in result.stdout, (
         result.stderr

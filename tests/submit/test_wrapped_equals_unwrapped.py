@@ -8,6 +8,7 @@ import pytest
 import nemo_numa
 from nemo_numa import wrap_task
 from tests.submit.jobs import DEFAULT_POLICY, Jobs, assert_same_but_bound
+from tests.support.standins import WITHOUT_TORCH
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nemo-run")]
 
@@ -46,7 +47,9 @@ def make_task(run, jobs, form, arguments=()):
 
 def cases():
     for kind, forms in FORMS_ON.items():
-        yield from ((kind, launcher, form) for launcher in (None, "torchrun") for form in forms)
+        yield from ((kind, None, form) for form in forms)
+        # torchrun starts each form in the same way on every executor.
+        yield from ((kind, "torchrun", form) for form in forms if kind == "local" or form in MOST_UNLIKE)
     yield from (("local", "ft", "python path"), ("kubeflow-moved-pvc", "ft", "bash inline"))
     yield from (("slurm", "ft", "bash inline"), ("docker", "ft", "python path"))
     yield from (("slurm-template", None, form) for form in FILES)
@@ -150,6 +153,7 @@ def test_partial(run, jobs, monkeypatch, kind, launcher, delivery):
     monkeypatch.syspath_prepend(jobs.programs)
     import witness
 
+    jobs.env_vars["PYTHONPATH"] += f":{WITHOUT_TORCH}"  # test_kubeflow.py has a Partial with torch.
     task, executor = run.Partial(witness.testify, note="two words"), jobs.executor(kind, launcher)
     plain = jobs.run(task, executor)
     assert plain.report["note"] == "two words", plain.log

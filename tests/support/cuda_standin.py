@@ -32,6 +32,8 @@ class CudaStandin:
         # torch can't have this library, because it needs the real one for the functions that the stand-in lacks.
         _build_library(runtime, "-Wl,--no-as-needed", driver, "-x", "c", "/dev/null")
         self.for_jax = {"LD_PRELOAD": f"{driver}:{runtime}", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+        # XLA fills a table in host memory for all the GPU memory that it takes: 2 GB for each GPU by default.
+        self.for_jax["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.01"
 
 
 def real_torch(folder):

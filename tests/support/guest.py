@@ -42,8 +42,13 @@ _MACHINE = """
     -device virtio-9p-pci,bus=pcie.0,fsdev=exchange,mount_tag=exchange
     -fsdev local,id=host,path=/,security_model=none,readonly=on,multidevs=remap
 """
-# With norandmaps, each process has its libraries at the same addresses, so QEMU can reuse the code that it translated.
-_KERNEL_OPTIONS = "console=ttyS0 loglevel=0 panic=-1 mitigations=off numa_balancing=disable norandmaps init_on_alloc=0"
+_KERNEL_OPTIONS = (
+    "console=ttyS0 loglevel=0 panic=-1 numa_balancing=disable",
+    # The rest save time. These leave out checks that no test needs.
+    "mitigations=off init_on_alloc=0 cryptomgr.notests nowatchdog pcie_ports=compat",
+    "norandmaps",  # Each process has its libraries at the same addresses, so QEMU reuses the code that it translated.
+    "clearcpuid=112",  # Without the CPU flag rep_good, the kernel clears pages in a way that is quicker to emulate.
+)
 
 
 def _qemu_command(folder, memory):
@@ -60,7 +65,13 @@ def _qemu_command(folder, memory):
             command += ["-device", f"pcie-root-port,id={port},bus=host{node},chassis={node + 1},slot={gpu}"]
             command += ["-device", f"edu,bus={port}"]
     command += ["-fsdev", f"local,id=exchange,path={str(folder).replace(',', ',,')},security_model=none"]
-    return [*command, "-kernel", images / "vmlinuz", "-initrd", images / "initramfs", "-append", _KERNEL_OPTIONS]
+    command += ["-kernel", images / "vmlinuz", "-initrd", images / "initramfs"]
+    return [*command, "-append", " ".join(_KERNEL_OPTIONS)]
+
+
+def started(jobs):
+    """Lines of bash that start each job and wait for its "ready". Polling would take turns away from the jobs."""
+    return [f"exec {{out}}< <(exec setsid env {job}); pids+=(-$!); read -u $out" for job in jobs]
 
 
 class Guest:

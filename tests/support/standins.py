@@ -17,6 +17,8 @@ SOURCES = Path(__file__).resolve().parents[1] / "standins"
 WHERE = SOURCES / "where.py"
 # For PYTHONPATH: a small stand-in for torch, for where the real one is too slow to import.
 SMALL_TORCH = SOURCES / "small_torch"
+# For a program that imports NeMo-Run, and has no use for the torch that NeMo-Run would import.
+WITHOUT_TORCH = SOURCES / "without_torch"
 # The variables of the only task that srun starts on a host.
 LONE_TASK = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_LOCALID": "0", "SLURM_PROCID": "0", "SLURM_NTASKS": "1"}
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.commands.audit.small_host import RANK
-from tests.support.guest import GPUS
+from tests.support.guest import GPUS, started
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
@@ -15,7 +15,7 @@ _RANK = shlex.quote(RANK[1])
 # Each rank's command, and what audit must find. All are local rank 2, whose GPU is on node 1.
 JOB = {
     f"{_BOUND} python {_RANK}": [],
-    f"numactl -N1 -m1 python -S {_RANK} pages": ["remote-pages"],
+    f"{_BOUND} env python -S {_RANK} pages": ["remote-pages"],
     f"numactl -N1 -m1 python -S {_RANK} policy": ["policy-remote"],
     f"{_BOUND} env python -S {_RANK} no-policy": ["policy-lost"],
     f"python -S {_RANK}": ["rank-outside"],
@@ -26,11 +26,6 @@ JOB = {
     f"numactl --interleave=0,1 {_BOUND} python {_RANK} large": [],  # The binding keeps the job's own policy.
     f"numactl -m0 {_BOUND.replace(' --', ' --memory=none --')} python -S {_RANK}": ["policy-remote"],
 }
-
-
-def started(jobs):
-    """Lines of bash that start each job and wait for its "ready". Polling would take turns away from the jobs."""
-    return [f"exec {{out}}< <(exec setsid env {job}); pids+=(-$!); read -u $out" for job in jobs]
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,11 @@ def test_a_hosts_only_rank_with_gpus_on_several_nodes(check):
     assert codes(check("--ranks=1", "--gpus-per-rank=2")) == set()
 
 
+def test_ranks_with_the_same_problem_share_one_finding(check):
+    [finding] = [each for each in check(NEMO_NUMA_NODES="0,0,7,7")["findings"] if each["code"] == "bad-node"]
+    assert finding["local_ranks"] == [2, 3]
+
+
 def test_a_grace_host_is_less_local_and_needs_its_gpus_memory(check, tmp_path):
     """This kernel's cpuset.mems lacks the made-up node of GPU memory, too."""
     Sysfs(tmp_path).node(200).write("/sys/devices/system/cpu/online", "0-1")

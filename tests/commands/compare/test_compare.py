@@ -18,9 +18,9 @@ from nemo_numa._commands.compare.compare import compare_logs
 from nemo_numa._commands.compare.metrics import choose_metric
 from nemo_numa._commands.compare.sides import Sides
 from tests.support.cli import assert_one_clear_line, is_running, nemo_numa, nemo_numa_in_shell
-from tests.support.cuda_standin import CudaStandin, cuda_packages
 from tests.support.in_process import command
 from tests.support.logs import job_lines, megatron_lines, rank_line, write
+from tests.support.standins import SMALL_TORCH
 
 # It counts its runs in the file $0, and is a tenth faster when bound.
 JOB = f"""
@@ -229,12 +229,11 @@ def test_wall_time_comes_with_a_hint_if_the_log_has_step_times():
 
 
 @pytest.mark.slow
-def test_the_off_side_is_unbound_where_the_cluster_binds_every_job(standins, tmp_path):
+def test_the_off_side_is_unbound_where_the_cluster_binds_every_job(standins):
     program = "import torch; torch.cuda.set_device(0); print('took 5', open('/proc/self/numa_maps').read().split()[1])"
     cluster = {
         **standins.driver(["0000:18:00.0"]),
-        **CudaStandin(tmp_path / "cuda").for_torch,
-        "PYTHONPATH": str(cuda_packages()),
+        "PYTHONPATH": str(SMALL_TORCH),
         "NEMO_NUMA_SITE": "1",
         "NEMO_NUMA_NODES": "0000:18:00.0=0",
         "NEMO_NUMA_MEMORY": "bind",

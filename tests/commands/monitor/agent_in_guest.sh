@@ -26,10 +26,11 @@ in_cgroup() {
     exec "${@:3}"
 }
 
+# start_agent MONITOR...
 # It has only the capabilities of the unit and the DaemonSet, and runs on CPUs that no job has.
 start_agent() {
     taskset -c 8-11 setpriv --bounding-set=-all,+sys_nice,+sys_ptrace,+dac_read_search \
-        python -m nemo_numa monitor --bind --state-folder /dev/shm/state --listen :0 --memory-interval 0 --timeout 200 \
+        "$@" --bind --state-folder /dev/shm/state --listen :0 --memory-interval 0 --timeout 200 \
         2> >(tee /dev/shm/agent.log >&2) &
     agent=$!
 }

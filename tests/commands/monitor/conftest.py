@@ -2,6 +2,7 @@ import contextlib
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
@@ -14,6 +15,9 @@ from tests.commands.audit.small_host import NEMO_NUMA, until
 from tests.support.paths import ROOT, TOOLS, require_program
 
 MONITOR = [*NEMO_NUMA, "monitor"]
+# The monitor, but it judges starvation by windows of one second. Real windows take 20 seconds to release a process.
+_QUICK = "from nemo_numa._commands.monitor.agent import starvation; starvation.WINDOW = 1"
+QUICK_MONITOR = [sys.executable, "-c", f"{_QUICK}; from nemo_numa.__main__ import main; main()", "monitor"]
 RECIPES = ROOT / "recipes" / "monitor"
 
 host = audit_fixtures.host
@@ -55,9 +59,9 @@ def succeeded(text):
     return values(text, "collection_success")[()] == 1
 
 
-def listening(host, *flags, env=None, before=()):
+def listening(host, *flags, env=None, before=(), monitor=MONITOR):
     """Start a monitor on a free port of loopback. Returns its PID, its URL and the file of its stderr."""
-    pid, _, err = host.start([*before, *MONITOR, "--listen", ":0", *flags], env)
+    pid, _, err = host.start([*before, *monitor, "--listen", ":0", *flags], env)
     url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+/metrics", err.read_text()))[0]
     return pid, url, err
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.monitor.conftest import compiled_program
+from tests.commands.monitor.conftest import QUICK_MONITOR, compiled_program
 from tests.guest.test_amd import NO_NVIDIA, overlay  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
@@ -26,7 +26,7 @@ until [[ $(wc -l <$FAKE_HOLDERS) == 4 ]]; do sleep 0.5; done
 task=$(</dev/shm/task)
 trap 'kill -KILL $task $(jobs -p) 2>/dev/null' EXIT
 
-start_agent
+start_agent "$@" --bind-interval 0.5
 await_mask $pod 4-7
 await_mask $task 0-2
 echo 0-5,8-11 >/sys/fs/cgroup/pod/cpuset.cpus
@@ -36,6 +36,7 @@ await_mask $pod 4-7
 
 # The last number is that of spinning threads. The starved job starts last, so the others are watched for longer.
 in_cgroup busy 0,4 $program 0 2 & busy0=$!
+await_log "pid=$busy0 decision"
 in_cgroup busy 0,4 $program 2 2 & busy1=$!
 in_cgroup fits 3,6-7 $program 2 1 & fits=$!
 await_mask $busy0 0; await_mask $busy1 4; await_mask $fits 6-7
@@ -53,7 +54,7 @@ for name in $names; do echo "stopped $name $(mask ${!name})"; done
 def run_script(guest, script, **details):
     compiled_program(guest.folder)
     functions = Path(__file__).with_name("agent_in_guest.sh").read_text()
-    result = guest.run(["bash", "-c", functions + script], **details)
+    result = guest.run(["bash", "-c", functions + script, "bash", *QUICK_MONITOR], **details)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
 
@@ -94,7 +95,9 @@ def test_a_starved_process_is_released(story):
 
 
 def test_a_job_that_keeps_both_nodes_busy_is_not_released(story):
-    assert (story("busy0"), story("busy1")) == ((["bound"], "0", "0,4"), (["bound"], "4", "0,4"))
+    """While the first rank is the job's only one, it keeps both of the job's CPUs."""
+    assert story("busy0") == (["no_local_cpus", "bound"], "0", "0,4")
+    assert story("busy1") == (["bound"], "4", "0,4")
 
 
 def test_a_process_that_fits_its_node_is_not_released(story):
@@ -107,7 +110,7 @@ def test_a_process_on_a_partition_of_an_amd_gpu(guest, overlay):  # noqa: F811
         sleep 600 3</dev/kfd & pid=$!
         mkdir -p /sys/class/kfd/kfd/proc/$pid/queues/0
         echo 1005 >/sys/class/kfd/kfd/proc/$pid/queues/0/gpuid
-        start_agent
+        start_agent python -m nemo_numa monitor
         await_log "pid=$pid decision"
         mask $pid; stop_agent; mask $pid
     """

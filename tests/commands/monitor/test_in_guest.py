@@ -5,9 +5,9 @@ import shlex
 import pytest
 
 from tests.commands.audit.small_host import RANK
-from tests.commands.audit.test_in_guest import started
 from tests.commands.audit.test_owners import CONTAINER, SLICE, UID
 from tests.commands.monitor.conftest import counts, succeeded, values
+from tests.support.guest import started
 from tests.support.standins import uuid_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]

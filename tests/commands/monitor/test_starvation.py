@@ -7,7 +7,7 @@ import pytest
 
 from nemo_numa._commands.monitor.agent.starvation import LoadSample, StarvationWatch
 from tests.commands.audit.small_host import CPUS, until
-from tests.commands.monitor.conftest import binding, decisions, masks_of, scrape_when, stat_with_idle_cpu
+from tests.commands.monitor.conftest import QUICK_MONITOR, binding, decisions, masks_of, scrape_when, stat_with_idle_cpu
 from tests.support.paths import ROOT
 
 KEPT, LOST = frozenset(range(4)), frozenset(range(4, 8))
@@ -64,7 +64,7 @@ def test_torch_with_a_pool_for_the_whole_host_is_released_for_good(host, idle_cp
     command = ["taskset", "-c", "0,1", sys.executable, "-c", TORCH_PROGRAM]
     pid, out, _ = host.start(command, {"PYTHONPATH": ROOT})
     assert until(out.read_text, 300) == "2\n"
-    agent, url, log = binding(host)
+    agent, url, log = binding(host, monitor=QUICK_MONITOR)
     until(lambda: set(masks_of(host, pid)) == {"0"})
     scrape_when(url, lambda text: decisions(text) == {("released",): 1})
     assert set(masks_of(host, pid)) == {"0-1"} and "its threads waited for a CPU" in log.read_text()

@@ -1,13 +1,12 @@
-"""Lightning's DDP with its subprocess launcher, on the GPUs in $DEVICES."""
+"""Lightning's DDP with its subprocess launcher, in a program that calls bind() first."""
 
-import os
 import time
 
-if "CALL_BIND" in os.environ:
-    import nemo_numa
+import nemo_numa
 
-    nemo_numa.bind()
+nemo_numa.bind()
 
+# ruff: noqa: E402
 import pytorch_lightning as lightning
 import torch
 from placed import say
@@ -28,9 +27,8 @@ class Model(lightning.LightningModule):
         say(self.trainer.local_rank)
 
 
-devices = [int(word) for word in os.environ["DEVICES"].split()]
 strategy = lightning.strategies.DDPStrategy(process_group_backend="gloo")
-trainer = lightning.Trainer(accelerator="cuda", devices=devices, strategy=strategy, barebones=True, max_steps=1)
+trainer = lightning.Trainer(accelerator="cuda", devices=2, strategy=strategy, barebones=True, max_steps=1)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(2, 4)))
 
 # Lightning's process group lives until the process ends. Its threads free a step's tensors after the step has returned,

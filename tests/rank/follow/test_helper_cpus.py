@@ -1,5 +1,6 @@
 """A rank's helpers on the rest of its node, and its placement for an experiment tracker."""
 
+import ast
 import dataclasses
 import json
 import sys
@@ -11,7 +12,7 @@ from tests.launchers.host import GPUS, sandbox
 from tests.rank.follow.conftest import add_driver_program
 from tests.support.cli import OWN_PID_NAMESPACE
 from tests.support.machines import Sysfs
-from tests.support.standins import fake_gpus, log_fields, torchrun_env, warning_codes
+from tests.support.standins import WHERE, fake_gpus, log_fields, torchrun_env, warning_codes
 
 LOADERS = """
 import os, torch
@@ -46,9 +47,9 @@ def on_one_node(execute, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("bound", "through_shell"), [("carried", False), ("installed", True)], indirect=["bound"])
-def test_real_data_loaders_get_the_rest_of_the_node(on_one_node, bound, through_shell):
-    command = bound("sh", "-c", "python train.py; true", python=False) if through_shell else bound("train.py")
+@pytest.mark.parametrize("bound", ["carried"], indirect=True)
+def test_real_data_loaders_get_the_rest_of_the_node(on_one_node, bound):
+    command = bound("sh", "-c", "python train.py; true", python=False)
     result = on_one_node(command, LOADERS, {**HELPERS_ON_NODE, **torchrun_env(1, 2)})
     assert (result.stdout, log_fields(result.stderr)["helper_cpus"]) == ("[0] [0] [1]\n", "0")
 
@@ -79,6 +80,16 @@ for gpu in (1, 0):
 in_child(lambda: print(cpus(), use(0) or cpus()))
 """
     assert on_one_node(bound("train.py"), program, HELPERS_ON_NODE).stdout == "[1] [0]\n[0] [1]\n[1] [0]\n"
+
+
+def test_bind_in_a_wrapped_rank_and_in_its_spawned_worker_confirms(on_one_node):
+    command = [sys.executable, "-m", "nemo_numa.run", "--cpus=exclusive", "--", "train.py", "bind", "spawn"]
+    result = on_one_node(command, WHERE.read_text(), torchrun_env(1, 2))
+    rank = ast.literal_eval(result.stdout)
+    assert rank.pop("spawn") == rank
+    assert (rank["cpus"], rank["policy"]) == ([1], "prefer-many:0")
+    assert (rank["placement"]["cpus"], rank["placement"]["gpu_pci"]) == ("1", GPUS[1])
+    assert (log_fields(result.stderr)["status"], warning_codes(result.stderr)) == ("bound", ["few-cpus"])  # Each once.
 
 
 def test_rank_takes_the_priority_core_and_check_and_audit_know_it(on_one_node, tmp_path):

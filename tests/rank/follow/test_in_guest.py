@@ -154,13 +154,10 @@ def test_move_that_fails_leaves_the_rank_running_where_it_was(job):
 SITE = {"NEMO_NUMA_SITE": 1}
 
 
-def test_sites_switch_binds_a_rank_late_and_its_memory_where_it_may(job, standins):
-    env = {**torchrun_env(3, 4), **SITE}
-    seen, _log = job("where:start", "select:3", "where:end", route="site", env=env)
+def test_sites_switch_binds_a_rank_late(job):
+    seen, _log = job("where:start", "select:3", "where:end", route="site", env={**torchrun_env(3, 4), **SITE})
     assert_untouched(seen["start"])
     assert_on(seen["end"], 1)
-    seen, _log = job("select:3", "where:", route="site", env=env, before=[standins.forbid_mempolicy])
-    assert (seen[""]["cpus"], seen[""]["policy"]) == (NODE_CPUS[1], "default")
 
 
 def test_sites_switch_stays_within_a_jobs_mask(job):

@@ -15,6 +15,7 @@ from tests.rank.follow.test_in_guest import PROGRAM, statuses
 from tests.support.machines import Sysfs
 from tests.support.paths import ROOT
 from tests.support.standins import (
+    LONE_TASK,
     SMALL_TORCH,
     WHERE,
     assert_refused,
@@ -32,7 +33,6 @@ LAST = torchrun_env(3, 4)
 NUMA_NODE = f"sys/bus/pci/devices/{GPUS[3]}/numa_node"
 WRAPPED = [sys.executable, "-m", "nemo_numa.run", "--", PROGRAM]
 BATCH_SHELL = {"SLURM_JOB_ID": 7, "SLURM_LOCALID": 0, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}
-LONE_TASK = {**BATCH_SHELL, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 1, "SLURM_STEP_TASKS_PER_NODE": 1}
 
 
 @pytest.fixture

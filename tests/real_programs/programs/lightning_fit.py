@@ -1,6 +1,7 @@
 """Lightning on the last GPU alone, and then with DDP, for which it starts this script again as rank 1."""
 
 import os
+import sys
 import time
 
 import lightning
@@ -21,7 +22,16 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
     def on_train_end(self):
-        report(f"{self.name} {self.global_rank}", uses=[self.device.index])
+        report(f"{self.name} {self.global_rank}", uses=[self.device.index], notes=how_it_started)
+
+
+def how_it_started():
+    """Lightning starts rank 1 from what it sees of its own start. Each run has its own folder and ports."""
+    return {
+        "argv": list(map(os.path.basename, sys.argv)),
+        "descriptors": sorted(os.listdir("/proc/self/fd")),
+        "variables": sorted(os.environ),
+    }
 
 
 def fit(name, **options):
