@@ -7,7 +7,7 @@ import pytest
 
 from tests.launchers.host import GPUS, sandbox
 from tests.support.cli import OWN_PID_NAMESPACE
-from tests.support.cuda_standin import CUDA_PYTHON, CudaStandin
+from tests.support.cuda_standin import CUDA_PYTHON, cuda_standin
 from tests.support.paths import ROOT
 
 # The real programs run on the stand-in anyway. These few try each way of wrapping, and a network of their own.
@@ -23,7 +23,7 @@ def test_the_gpu_tests_pass_with_no_network_on_a_python_that_has_no_test_plugins
         "FAKE_HOLDERS": str(tmp_path / "dev/holders"),
         "CUDA_VISIBLE_DEVICES": "1,2,3",  # The job has only some of the node's GPUs.
         **standins.driver(GPUS),
-        **CudaStandin(tmp_path / "cuda").for_torch,
+        **cuda_standin().for_torch,
     }
     options = ["-m", "gpu", "-k", SOME_TESTS, f"--basetemp={tmp_path / 'inner'}"]
     command = [*sandbox(tmp_path, nodes=1), *OWN_PID_NAMESPACE, ROOT / "scripts/test", *options]

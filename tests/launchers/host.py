@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cuda_standin import CudaStandin, cuda_packages
+from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image, carried
 from tests.support.machines import Sysfs
 from tests.support.paths import ROOT, TOOLS, require_program, unavailable
@@ -60,6 +60,7 @@ class Host:
             "PYTHONPATH": f"{PROGRAMS}:{SOURCES}",
             "REPORTS": str(self.reports),
             "NEMO_NUMA_MEMORY": "none",  # The kernel has no node 1.
+            "RAY_worker_niceness": "0",  # At their usual low priority, Ray's workers would starve beside other tests.
             **standins.driver(GPUS),
         }
 
@@ -89,7 +90,7 @@ class Host:
     def add_torch(self):
         """Add the CUDA build of torch, on the stand-in for CUDA."""
         self.image.borrow([cuda_packages(), *self._packages])
-        self.env.update(CudaStandin(self.folder / "cuda").for_torch)
+        self.env.update(cuda_standin().for_torch)
 
     def carried(self, line):
         """The line that starts the preamble of a task that runs `line`."""

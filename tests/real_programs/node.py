@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from tests.launchers.host import GPUS, sandbox
 from tests.support.cli import OWN_PID_NAMESPACE
-from tests.support.cuda_standin import CudaStandin, cuda_packages
+from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image, carried
 
 SOURCES = Path(__file__).with_name("programs")
@@ -97,7 +97,7 @@ class StandinNode(Node):
 
     def __init__(self, folder, standins):
         super().__init__(folder, [cuda_packages()], {"0": [0], "1": [0], "2": [1], "3": [1]}, cpus=[0, 1])
-        self.cuda = CudaStandin(folder / "cuda")
+        self.cuda = cuda_standin()
         # JAX looks for the driver's device file, so the sandbox gets a /dev of its own.
         devices = ["--dev", "/dev", "--symlink", "null", "/dev/nvidiactl"]
         self.enter = [*sandbox(folder, nodes=2), *devices, *OWN_PID_NAMESPACE]

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from tests.launchers.host import GPUS, sandbox
-from tests.support.cuda_standin import CudaStandin, cuda_packages
+from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image
 
 _SELECT_GPU = """
@@ -38,7 +38,7 @@ class TwoNodes:
     def with_torch(self):
         """Add the CUDA build of torch, on the stand-in for CUDA, and the program select_gpu.py."""
         self._image.borrow([cuda_packages()])
-        self.env.update(CudaStandin(self.folder / "cuda").for_torch)
+        self.env.update(cuda_standin().for_torch)
         (self.folder / "select_gpu.py").write_text(_SELECT_GPU)
         return self
 

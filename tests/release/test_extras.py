@@ -52,6 +52,7 @@ def test_no_extra(tmp_path):
     assert "pip install '.[monitor]'" in package.command("monitor", "--once", cwd=tmp_path).stderr
 
 
+@pytest.mark.xdist_group("release-cluster")
 def test_cluster(api_server, tmp_path):
     package, target = installed_with("cluster"), ["--kubeconfig", api_server.kubeconfig, "--json"]
     api_server.create(node(), nrt())

@@ -127,6 +127,7 @@ def test_exit_code_and_json_on_a_host(line, tmp_path, standins):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("release-cluster")
 def test_exit_codes_and_json_on_a_cluster(api_server, tmp_path):
     require_program("helm", BIN)
     env = observe.helm_and_cluster(api_server, BIN, tmp_path, os.environ["PATH"])

@@ -60,9 +60,9 @@ print([name for _, name in listed ^ {key for key in before if after.get(key) is 
 
 
 @pytest.mark.slow
-def test_wrapped_functions(tmp_path):
+def test_wrapped_functions():
     command = [sys.executable, "-c", CHANGED_FUNCTIONS, *listed_under("What we wrap")]
-    assert subprocess.check_output(command, env=real_torch(tmp_path), text=True) == "[]\n"
+    assert subprocess.check_output(command, env=real_torch(), text=True) == "[]\n"
 
 
 def test_variables_and_files_that_a_job_gains(tmp_path, standins):

@@ -1,6 +1,9 @@
 """The stand-in for the CUDA runtime, and the real CUDA builds of torch and JAX that run on it."""
 
+import functools
 import subprocess
+import tempfile
+from pathlib import Path
 
 from tests.support.paths import ROOT, TOOLS, unavailable
 from tests.support.standins import SOURCES
@@ -16,12 +19,18 @@ def cuda_packages():
     return folder
 
 
-class CudaStandin:
-    """Built once in `folder`. Add `for_torch` or `for_jax` to the variables of `Standins.driver`."""
+@functools.cache
+def cuda_standin():
+    return _CudaStandin()
 
-    def __init__(self, folder):
+
+class _CudaStandin:
+    """Add `for_torch` or `for_jax` to the variables of `Standins.driver`."""
+
+    def __init__(self):
         packages = cuda_packages()
-        folder.mkdir(exist_ok=True)
+        self._folder = tempfile.TemporaryDirectory()
+        folder = Path(self._folder.name)
         driver, runtime = folder / "libcuda.so.1", folder / "libcudart.so.13"
         # The runtime's wheel lacks some of the headers that its own headers include. Triton's wheel has them.
         headers = ["-I", packages / "nvidia/cu13/include", "-idirafter", packages / "triton/backends/nvidia/include"]
@@ -36,9 +45,9 @@ class CudaStandin:
         self.for_jax["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.01"
 
 
-def real_torch(folder):
-    """The variables under which the tests' own Python imports the CUDA build of torch, on a stand-in in `folder`."""
-    return {**CudaStandin(folder).for_torch, "PYTHONPATH": f"{cuda_packages()}:{ROOT}"}
+def real_torch():
+    """The variables under which the tests' own Python imports the CUDA build of torch, on the stand-in."""
+    return {**cuda_standin().for_torch, "PYTHONPATH": f"{cuda_packages()}:{ROOT}"}
 
 
 def _build_library(path, *arguments):

@@ -1,8 +1,7 @@
 """A Python environment like a training image: it has the frameworks, and lacks nemo_numa until that is installed."""
 
 import shlex
-import subprocess
-import sys
+import venv
 
 from tests.support.paths import ROOT
 from tests.support.standins import write_preamble
@@ -10,7 +9,7 @@ from tests.support.standins import write_preamble
 
 class Image:
     def __init__(self, folder):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        venv.create(folder, symlinks=True)
         self.bin = folder / "bin"
         [self.site] = folder.glob("lib/python*/site-packages")
         self.add_program("torchrun", "torch.distributed.run")

@@ -69,8 +69,8 @@ def test_only_the_copy_is_timed(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_gpu_that_is_full_does_not_lose_the_others(standins, tmp_path):
-    env = {**standins.driver(GPUS, ["full", "H100"]), **NODES, **real_torch(tmp_path)}
+def test_a_gpu_that_is_full_does_not_lose_the_others(standins):
+    env = {**standins.driver(GPUS, ["full", "H100"]), **NODES, **real_torch()}
     result = nemo_numa("bench", *SMALL, env=env)
     assert result.returncode == 1 and "Traceback" not in result.stderr  # torch itself warns there.
     assert "GPU 0 failed: CUDA out of memory." in result.stdout and f"1    {GPUS[1]}" in result.stdout
@@ -86,8 +86,8 @@ main(sys.argv[1:])
 
 
 @pytest.mark.slow
-def test_a_gpu_on_which_cuda_cannot_start_does_not_lose_the_others(standins, tmp_path):
-    env = {**os.environ, **standins.driver(GPUS), **NODES, **real_torch(tmp_path)}
+def test_a_gpu_on_which_cuda_cannot_start_does_not_lose_the_others(standins):
+    env = {**os.environ, **standins.driver(GPUS), **NODES, **real_torch()}
     argv = [sys.executable, "-c", FIRST_START_FAILS, "bench", *map(str, SMALL)]
     result = subprocess.run(argv, env=env, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, "")

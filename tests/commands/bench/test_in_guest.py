@@ -34,14 +34,10 @@ def test_bench_places_its_threads_and_buffers_where_it_says(guest):
     assert not result["one_node"] and all(result["remote_over_local"].values())
 
 
-def test_bench_falls_back_on_first_touch_within_a_containers_limits(guest, standins):
-    result = bench(guest, [standins.forbid_mempolicy], {"CUDA_VISIBLE_DEVICES": ""}, cpuset="2-5")
+def test_bench_falls_back_on_first_touch_and_voids_a_figure_whose_buffer_it_could_not_place(guest, standins):
+    """The container has CPUs of nodes 1 and 2. So a thread can touch a page first on node 1, but not on node 0."""
+    result = bench(guest, [standins.forbid_mempolicy], {"CUDA_VISIBLE_DEVICES": ""}, exit_code=1, cpuset="6-9")
     copies = [(copy["cpus"], copy["memory_node"], copy["placed_share"]) for copy in result["copies"]]
-    assert copies == [("2-3", 0, 1), ("2-3", 1, 1), ("4-5", 0, 1), ("4-5", 1, 1)]
+    assert copies == [("6-7", 0, 0), ("6-7", 1, 1), ("8-9", 0, 0), ("8-9", 1, 1)]
+    assert {finding["code"] for finding in result["findings"]} == {"misplaced"}
     assert [warning["code"] for warning in result["warnings"]] == ["nodes-left-out", "no-gpu"]
-
-
-def test_bench_voids_a_figure_whose_buffer_it_could_not_place(guest, standins):
-    result = bench(guest, [standins.forbid_mempolicy], {"CUDA_VISIBLE_DEVICES": ""}, exit_code=1, cpuset="0-1")
-    assert [(copy["memory_node"], copy["placed_share"]) for copy in result["copies"]] == [(0, 1), (1, 0)]
-    assert [finding["code"] for finding in result["findings"]] == ["misplaced"]
