@@ -100,10 +100,20 @@ def test_only_a_process_with_gpus_on_several_nodes_is_warned(node, program, way)
 @runs_of("lightning")
 def test_lightning_starts_its_ranks_as_it_does_unwrapped(node, program, way):
     plain, result = node.result_of(program, "unwrapped"), node.result_of(program, way)
-    for process in [process for process, report in plain.reports.items() if "argv" in report]:
+    processes = [process for process, report in plain.reports.items() if "argv" in report]
+    assert processes
+    for process in processes:
         before, after = plain.reports[process], result.reports[process]
         assert (after["argv"], after["descriptors"]) == (before["argv"], before["descriptors"])
         assert set(after["variables"]) ^ set(before["variables"]) <= {*OUR_VARIABLES, "PYTHONPATH"}
+
+
+@runs_of("lightning")
+def test_lightnings_rank_is_warned_if_its_device_is_on_another_node_than_its_local_rank(node, program, way):
+    first, *_, last = [*node.cpus_beside.values()] * 2
+    if first == last:
+        pytest.skip("this needs GPUs on two NUMA nodes")
+    assert set(warning_codes(node.result_of(program, way).log)) == {"gpu-changed"}
 
 
 @runs_of("exports-a-rank")

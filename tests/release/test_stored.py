@@ -99,9 +99,9 @@ def test_a_stored_task_runs_and_binds(release, job, reopened):
     """The first three jobs were wrapped for an installed package, and the last two carry it."""
     folder, commands = reopened
     assert list(commands[release.version]) == JOBS
-    env = TODAY.environment(
-        {"PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}", **({} if job == "torchrun" else NEEDS_NO_TORCH)}
-    )
+    env = TODAY.environment({"PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}"})
+    if job != "torchrun":
+        env.update(NEEDS_NO_TORCH)
     command = on_loopback(folder, *commands[release.version][job])
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     output = stdout_of(result) + result.stderr

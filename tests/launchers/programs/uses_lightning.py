@@ -6,10 +6,9 @@ import nemo_numa
 
 nemo_numa.bind()
 
-# ruff: noqa: E402
-import pytorch_lightning as lightning
-import torch
-from placed import say
+import pytorch_lightning as lightning  # noqa: E402
+import torch  # noqa: E402
+from placed import say  # noqa: E402
 
 
 class Model(lightning.LightningModule):
