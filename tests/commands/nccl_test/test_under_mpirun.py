@@ -69,7 +69,8 @@ BINDING = ["--numa-nodes", "0,0"]
 
 
 def notes():
-    return [json.loads(line) for line in Path("notes").read_text().splitlines()]
+    *whole_lines, _being_written = Path("notes").read_text().split("\n")
+    return list(map(json.loads, whole_lines))
 
 
 @both_releases
