@@ -32,6 +32,12 @@ class Node:
         """The words that start a command for `program` on this node, and the command's variables."""
         raise NotImplementedError
 
+    @property
+    def ends_are_on_two_nodes(self):
+        """Whether the first GPU and the last, which the programs use, are on different NUMA nodes."""
+        cpus = list(self.cpus_beside.values())
+        return cpus[0] != cpus[-1]
+
     def gpu_words(self):
         """A GPU's name is for CUDA_VISIBLE_DEVICES, and its number for a program."""
         names = list(self.cpus_beside)

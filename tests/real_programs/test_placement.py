@@ -87,8 +87,7 @@ def test_log_says_where_a_process_is_and_why(node, program, way):
 
 @runs_of("plain-torch")
 def test_only_a_process_with_gpus_on_several_nodes_is_warned(node, program, way):
-    first, *_, last = [*node.cpus_beside.values()] * 2
-    if first == last:
+    if not node.ends_are_on_two_nodes:
         pytest.skip("this needs GPUs on two NUMA nodes")
     logs = node.result_of(program, way).case_logs
     for case in ("uses_two_gpus", "data_parallel"):
@@ -110,8 +109,7 @@ def test_lightning_starts_its_ranks_as_it_does_unwrapped(node, program, way):
 
 @runs_of("lightning")
 def test_lightnings_rank_is_warned_if_its_device_is_on_another_node_than_its_local_rank(node, program, way):
-    first, *_, last = [*node.cpus_beside.values()] * 2
-    if first == last:
+    if not node.ends_are_on_two_nodes:
         pytest.skip("this needs GPUs on two NUMA nodes")
     assert set(warning_codes(node.result_of(program, way).log)) == {"gpu-changed"}
 

@@ -4,7 +4,7 @@ import py_compile
 import re
 import shutil
 import subprocess
-import sys
+import venv
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -52,7 +52,7 @@ class Standins:
             subprocess.run(["cc", *flags, "-o", self.nvml / library, SOURCES / source], check=True)
         subprocess.run(["cc", "-o", self.forbid_mempolicy, SOURCES / "forbid_mempolicy.c"], check=True)
         shutil.copy(SOURCES / "nvidia-smi", self.smi)
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", image], check=True)
+        venv.create(image, symlinks=True)
         [site] = image.glob("lib/python*/site-packages")
         py_compile.compile(shutil.copy(find_spec("pynvml").origin, site))  # The guest can't write bytecode.
         self.bare_path = image / "bin"

@@ -55,4 +55,5 @@ except nemo_numa.NumaError as error:
 
 
 def test_the_sites_switch_still_binds_the_cpus(python):
-    assert python("train.py", env=SITE, program="use(3); print(cpus())").stdout == "[1]\n"
+    program = "use(3); print(cpus(), memory_policy())"
+    assert python("train.py", env=SITE, program=program).stdout == "[1] default\n"
