@@ -41,7 +41,7 @@ def test_audit_finds_what_a_process_holds_and_where_a_rank_belongs(guest, overla
     holder = f"import os, time; {USE_GPU_2}; print('ready', flush=True); time.sleep(600)"
     rank = f"LOCAL_RANK=1 HIP_VISIBLE_DEVICES=0,2 taskset -c 4-7 python -S {shlex.quote(RANK[1])}"
     jobs = started([rank, f"taskset -c 0-3 python -S -c {shlex.quote(holder)} 3</dev/kfd"])
-    script = [": >/dev/kfd", *jobs, "python -m nemo_numa audit --json", 'kill -- "${pids[@]}"']
+    script = [": >/dev/kfd", *jobs, "python -m nemo_numa audit --json"]
     result = guest.run(["bash", "-c", "\n".join(script)], NO_NVIDIA, setup=overlay)
     found = [
         (each["gpu_pci"], each["held_gpus"], [finding["code"] for finding in each["findings"]])

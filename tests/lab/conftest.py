@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.sandbox import STANDINS, Sandbox
-from tests.support.paths import TOOLS, require_program
+from tests.support.paths import LESS_PYTHON_GC, TOOLS, require_program
 
 HOST_PROGRAMS = "apt-get apt-mark containerd curl dpkg kubeadm kubectl modprobe nvidia-ctk nvidia-smi"
 HOST_PROGRAMS += " sudo swapoff sysctl systemctl"
@@ -17,6 +17,8 @@ GCLOUD_SETTINGS = {
     "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
     "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
     "CLOUDSDK_CORE_PROJECT": "my-project",
+    "CLOUDSDK_PYTHON_SITEPACKAGES": "1",  # Without this, gcloud's Python would not read less_gc.pth.
+    **LESS_PYTHON_GC,
 }
 QUOTAS = {"CPUS": 64, "PREEMPTIBLE_CPUS": 0, "NVIDIA_T4_GPUS": 4, "GPUS_ALL_REGIONS": 8, "SSD_TOTAL_GB": 500}
 

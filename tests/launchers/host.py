@@ -15,7 +15,7 @@ import pytest
 from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image, carried
 from tests.support.machines import Sysfs
-from tests.support.paths import ROOT, TOOLS, require_program, unavailable
+from tests.support.paths import LESS_PYTHON_GC, ROOT, TOOLS, require_program, unavailable
 from tests.support.standins import SMALL_TORCH, SOURCES, rank_lines, warning_codes
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -62,6 +62,7 @@ class Host:
             "NEMO_NUMA_MEMORY": "none",  # The kernel has no node 1.
             "RAY_worker_niceness": "0",  # At their usual low priority, Ray's workers would starve beside other tests.
             **standins.driver(GPUS),
+            **LESS_PYTHON_GC,
         }
 
     def _build_image(self):

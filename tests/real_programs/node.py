@@ -12,6 +12,7 @@ from tests.launchers.host import GPUS, sandbox
 from tests.support.cli import OWN_PID_NAMESPACE
 from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image, carried
+from tests.support.paths import LESS_PYTHON_GC
 
 SOURCES = Path(__file__).with_name("programs")
 QUIET_AND_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -114,6 +115,7 @@ class StandinNode(Node):
             "LANG": "C.UTF-8",
             "NEMO_NUMA_MEMORY": "none",  # The kernel has no node 1.
             **standins.driver(GPUS),
+            **LESS_PYTHON_GC,
         }
 
     def prepare(self, program):

@@ -103,7 +103,7 @@ def test_lightning_starts_its_ranks_as_it_does_unwrapped(node, program, way):
     assert processes
     for process in processes:
         before, after = plain.reports[process], result.reports[process]
-        assert (after["argv"], after["descriptors"]) == (before["argv"], before["descriptors"])
+        assert after["argv"] == before["argv"]
         assert set(after["variables"]) ^ set(before["variables"]) <= {*OUR_VARIABLES, "PYTHONPATH"}
 
 

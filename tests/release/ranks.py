@@ -6,6 +6,7 @@ import subprocess
 from tests.launchers.host import GPUS, sandbox
 from tests.support.cuda_standin import cuda_packages, cuda_standin
 from tests.support.image import Image
+from tests.support.paths import LESS_PYTHON_GC
 
 _SELECT_GPU = """
 import os, sys, torch
@@ -33,6 +34,7 @@ class TwoNodes:
             "TMPDIR": str(folder),
             "NEMO_NUMA_MEMORY": "none",  # The kernel has no node 1.
             **standins.driver(GPUS),
+            **LESS_PYTHON_GC,
         }
 
     def with_torch(self):

@@ -14,6 +14,7 @@ from unittest import mock
 from tests.launchers.slurm import CLIENTS
 from tests.launchers.views import without_hook
 from tests.submit import clouds
+from tests.support.paths import LESS_PYTHON_GC
 from tests.support.standins import SOURCES, on_loopback
 
 KUBECONFIG = {
@@ -37,6 +38,7 @@ class Jobs:
         shutil.copy(SOURCES / "witness.py", self.programs)
         folders = [launcher_folder, SOURCES / "slurm", SOURCES / "nsight", CLIENTS, PYTHON_FOLDER, "/usr/bin", "/bin"]
         self.env = {"PATH": ":".join(map(str, filter(None, folders))), "HOME": str(folder), "LANG": "C.UTF-8"}
+        self.env |= LESS_PYTHON_GC
         self.env_vars = {"REPORT": str(self.report), "PYTHONPATH": str(self.programs)}
 
     def executor(self, kind, launcher=None, **details):

@@ -20,7 +20,7 @@ import subprocess
 import sys
 import time
 
-from tests.support.paths import ROOT, TOOLS, require_program, unavailable
+from tests.support.paths import LESS_PYTHON_GC, ROOT, TOOLS, require_program, unavailable
 
 GPUS = ["0000:21:00.0", "0000:22:00.0", "0000:41:00.0", "0000:42:00.0"]
 GPU_ON_MEMORYLESS_NODE = "0000:61:00.0"
@@ -70,8 +70,12 @@ def _qemu_command(folder, memory):
 
 
 def started(jobs):
-    """Lines of bash that start each job and wait for its "ready". Polling would take turns away from the jobs."""
-    return [f"exec {{out}}< <(exec setsid env {job}); pids+=(-$!); read -u $out" for job in jobs]
+    """Lines of bash that start each job, wait for its "ready", and end it when the shell exits.
+
+    They wait on a pipe, because polling would take turns away from the jobs.
+    """
+    starts = [f"exec {{out}}< <(exec setsid env {job}); pids+=(-$!); read -u $out" for job in jobs]
+    return ["""trap 'kill -- "${pids[@]}"' EXIT""", *starts]
 
 
 class Guest:
@@ -105,12 +109,12 @@ class Guest:
     def run(self, argv, env=None, setup="", cpuset=None, mems=None, timeout=300):
         """Run a command, and return its CompletedProcess with text output.
 
-        Its environment has only the stand-in driver with GPUS, a PATH with this Python, and `env`, in which None
-        unsets. `setup` is bash that runs first, with mounts of its own. `cpuset` and `mems` make a cgroup, `$cgroup`.
+        Its environment has the stand-in driver with GPUS, a PATH with this Python, and `env`, in which None unsets.
+        `setup` is bash that runs first, with mounts of its own. `cpuset` and `mems` make a cgroup, `$cgroup`.
         """
         job = f"job{next(self._jobs)}"
         path = f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"
-        variables = {"PATH": path, **self.standins.driver(GPUS), **(env or {})}
+        variables = {"PATH": path, **self.standins.driver(GPUS), **LESS_PYTHON_GC, **(env or {})}
         assignments = [f"{name}={value}" for name, value in variables.items() if value is not None]
         lines = ["set -e", "PATH=/usr/bin:/bin:/usr/sbin:/sbin", f"cd {shlex.quote(str(self.folder))}"]
         if cpuset or mems:

@@ -1,9 +1,10 @@
 """A Python environment like a training image: it has the frameworks, and lacks nemo_numa until that is installed."""
 
 import shlex
+import shutil
 import venv
 
-from tests.support.paths import ROOT
+from tests.support.paths import LESS_GC_FILES, ROOT
 from tests.support.standins import write_preamble
 
 
@@ -12,6 +13,7 @@ class Image:
         venv.create(folder, symlinks=True)
         self.bin = folder / "bin"
         [self.site] = folder.glob("lib/python*/site-packages")
+        shutil.copytree(LESS_GC_FILES, self.site, dirs_exist_ok=True)
         self.add_program("torchrun", "torch.distributed.run")
         self.add_program("accelerate", "accelerate.commands.accelerate_cli")
 

@@ -9,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 TOOLS = ROOT / ".tools"  # Filled by scripts/test.
+LESS_GC_FILES = Path(__file__).with_name("less_gc")
+LESS_PYTHON_GC = {"TESTS_LESS_GC": "1"}  # Switches those files on.
 
 
 def unavailable(what):

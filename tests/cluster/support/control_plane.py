@@ -14,7 +14,7 @@ from nemo_numa._rank.errors import InputError
 from tests.support.paths import TOOLS, require_program
 
 BIN = TOOLS / "kubernetes" / "bin"
-LESS_GC = {"GOGC": "400"}  # A Go program then uses more memory and less CPU time.
+LESS_GO_GC = {"GOGC": "400"}  # A Go program then uses more memory and less CPU time.
 CONTEXT = "test-cluster"
 SECRET = ApiKind("Secret", "v1", "secrets")
 VOLCANO_JOB = names.ApiKind("Job", "batch.volcano.sh/v1alpha1", "jobs")
@@ -45,7 +45,7 @@ def eventually(condition, seconds=120):
 def server(folder, name, *arguments):
     with open(folder / f"{name}.log", "w") as log:
         command = [require_program(name, BIN), *arguments]
-        process = subprocess.Popen(command, env={**os.environ, **LESS_GC}, stdout=log, stderr=log, cwd=folder)
+        process = subprocess.Popen(command, env={**os.environ, **LESS_GO_GC}, stdout=log, stderr=log, cwd=folder)
     try:
         yield process
     finally:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from tests.support.machines import Sysfs
-from tests.support.paths import require_program
+from tests.support.paths import LESS_PYTHON_GC, require_program
 
 NEMO_NUMA = [sys.executable, "-m", "nemo_numa"]
 RANK = [sys.executable, str(Path(__file__).with_name("drifting_rank.py"))]
@@ -45,7 +45,7 @@ class SmallHost:
         mounts += ["--bind", self.pod_logs.parent, "/var/log"]
         self._shell = subprocess.Popen(
             [require_program("bwrap"), "--die-with-parent", "--unshare-pid", *mounts, "bash"],
-            env={"PATH": path, "FAKE_HOLDERS": str(self.holders), **standins.driver(GPUS)},
+            env={"PATH": path, "FAKE_HOLDERS": str(self.holders), **standins.driver(GPUS), **LESS_PYTHON_GC},
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -31,7 +31,7 @@ JOB = {
 @pytest.fixture(scope="module")
 def audited(guest):
     script = started(f"LOCAL_RANK=2 RANK={rank} {line}" for rank, line in enumerate(JOB))
-    script += ["python -m nemo_numa audit --json; code=$?", 'kill -- "${pids[@]}"', "exit $code"]
+    script += ["python -m nemo_numa audit --json"]
     result = guest.run(["bash", "-c", "\n".join(script)], {"LOCAL_WORLD_SIZE": 4}, timeout=600)
     assert result.returncode == 1, result.stderr
     return {rank["rank"]: rank for rank in json.loads(result.stdout)["ranks"]}
@@ -57,7 +57,7 @@ def test_audit_reports_the_kernels_facts(audited):
 
 def run_beside(guest, jobs, script, **details):
     """Start the shell commands `jobs`, and run `script` once they are ready. Returns its JSON lines."""
-    lines = ["mkdir -p /dev/shm/dev", ": >$FAKE_HOLDERS", *started(jobs), script, 'kill -- "${pids[@]}"']
+    lines = ["mkdir -p /dev/shm/dev", ": >$FAKE_HOLDERS", *started(jobs), script]
     env = {"FAKE_HOLDERS": "/dev/shm/dev/holders"}
     result = guest.run(["bash", "-c", "\n".join(lines)], env, **details)
     assert result.returncode == 0, result.stderr

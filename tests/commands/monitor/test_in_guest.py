@@ -42,7 +42,7 @@ def metrics(guest):
     """
     # The emulated CPUs take turns. So the job that spins starts last, and yields to the monitor on the same CPU.
     lines = [": >$FAKE_HOLDERS", *started(sorted(jobs, key=lambda job: job.endswith("spin")))]
-    lines += ["taskset -c 0 python -m nemo_numa monitor --once --timeout 200", 'kill -- "${pids[@]}"']
+    lines += ["taskset -c 0 python -m nemo_numa monitor --once --timeout 200"]
     result = guest.run(["bash", "-c", "\n".join(lines)], {"FAKE_HOLDERS": "/dev/shm/dev/holders"}, setup=setup)
     assert succeeded(result.stdout), result.stderr
     return result.stdout

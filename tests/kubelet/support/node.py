@@ -67,7 +67,7 @@ class RealNode:
     def shell(self, script):
         """Among process 1's mounts, which outlast the job."""
         env = {"PATH": f"{runtime.BIN}:{control_plane.BIN}:/usr/bin:/usr/sbin", "GOMAXPROCS": "2", "TMPDIR": "/run"}
-        env |= control_plane.LESS_GC
+        env |= control_plane.LESS_GO_GC
         prelude = f"""
             cd {shlex.quote(str(self.folder))}
             daemon() {{ setsid "${{@:2}}" >"$1.log" 2>&1 & echo $! >"/run/$1.pid"; }}

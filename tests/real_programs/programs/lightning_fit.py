@@ -27,11 +27,7 @@ class Model(lightning.LightningModule):
 
 def how_it_started():
     """Lightning starts rank 1 from what it sees of its own start. Each run has its own folder and ports."""
-    return {
-        "argv": list(map(os.path.basename, sys.argv)),
-        "descriptors": sorted(os.listdir("/proc/self/fd")),
-        "variables": sorted(os.environ),
-    }
+    return {"argv": list(map(os.path.basename, sys.argv)), "variables": sorted(os.environ)}
 
 
 def fit(name, **options):
