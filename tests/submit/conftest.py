@@ -46,7 +46,9 @@ def warm_launchers():
             )
             launcher.chmod(0o755)
         frameworks = next(TOOLS.glob("launchers/lib/python*/site-packages"), None) or unavailable("ft_launcher")
-        with subprocess.Popen([sys.executable, script, "serve", socket, frameworks], stdout=subprocess.PIPE) as server:
+        command = [sys.executable, script, "serve", socket, frameworks]
+        env = {**os.environ, "TMPDIR": folder}  # torchrun leaves a folder there for each job.
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as server:
             assert server.stdout.readline() == b"ready\n"
             yield folder
             server.kill()

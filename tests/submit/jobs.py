@@ -38,7 +38,7 @@ class Jobs:
         shutil.copy(SOURCES / "witness.py", self.programs)
         folders = [launcher_folder, SOURCES / "slurm", SOURCES / "nsight", CLIENTS, PYTHON_FOLDER, "/usr/bin", "/bin"]
         self.env = {"PATH": ":".join(map(str, filter(None, folders))), "HOME": str(folder), "LANG": "C.UTF-8"}
-        self.env |= LESS_PYTHON_GC
+        self.env |= {"TMPDIR": str(folder), **LESS_PYTHON_GC}
         self.env_vars = {"REPORT": str(self.report), "PYTHONPATH": str(self.programs)}
 
     def executor(self, kind, launcher=None, **details):

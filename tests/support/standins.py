@@ -73,7 +73,8 @@ def write_preamble(path, words, python=True, **options):
 def on_loopback(folder, *command):
     """`command` in `folder`, with no network but its own loopback. Launchers listen on every address."""
     require_program("bwrap")
-    return list(map(str, [SOURCES / "container", "", folder, *command]))
+    scratch = f"TMPDIR={folder}"  # torchrun leaves a folder there for each job.
+    return list(map(str, ["env", scratch, SOURCES / "container", "", folder, *command]))
 
 
 def torchrun_env(local_rank, local_size, first_rank=0):
