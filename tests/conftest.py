@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from tests.support.guest import Guest
-from tests.support.paths import LESS_PYTHON_GC, SHARED_DATA
+from tests.support.paths import SHARED_DATA
 from tests.support.standins import Standins
 
 # scripts/test-gpu sets this. It runs on a compute node's own Python, which may have no test tool but pytest.
@@ -31,8 +31,6 @@ os.environ["NEMORUN_HOME"] = _nemo_run_home.name
 
 # With torch and NeMo-Run loaded, a full collection of garbage takes a second. This makes those collections rare.
 gc.set_threshold(50_000)
-if not USES_REAL_GPUS:
-    os.environ.update(LESS_PYTHON_GC)
 
 # A background job ignores SIGINT, as would every program that a test starts and then stops.
 signal.signal(signal.SIGINT, signal.default_int_handler)

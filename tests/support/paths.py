@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 TOOLS = ROOT / ".tools"  # Filled by scripts/test.
 LESS_GC_FILES = Path(__file__).with_name("less_gc")
-LESS_PYTHON_GC = {"TESTS_LESS_GC": "1"}  # Switches those files on.
+# For a test that gives a process a small environment. Only scripts/test sets this, so no benchmark has it.
+LESS_PYTHON_GC = {"TESTS_LESS_GC": os.environ.get("TESTS_LESS_GC", "")}
 
 
 def unavailable(what):

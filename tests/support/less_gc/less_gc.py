@@ -1,4 +1,4 @@
-"""Makes Python's collector of reference cycles run rarely. scripts/test copies this into each of the tests' Pythons.
+"""Makes Python's collector of reference cycles run rarely. scripts/test and `Image` copy this into site-packages.
 
 A process that imports torch and then ends spends a fifth of its time in that collector, mostly as it exits. The tests
 start hundreds of such processes. Objects outside cycles are freed as usual, and exit handlers run as usual.
