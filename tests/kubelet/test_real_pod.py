@@ -22,7 +22,7 @@ def training_pod(folder):
     shutil.copy(WHERE, folder)
     shutil.copy(Path(__file__).parent / "support" / "task.py", folder)
     (folder / "packages").mkdir()
-    shutil.copy(find_spec("pynvml").origin, folder / "packages")  # The image has no nvidia-smi.
+    shutil.copy(find_spec("pynvml").origin, folder / "packages")  # As in a training image.
     variables = {**torchrun_env(0, 1), "PYTHONPATH": "/job/packages"}
     write_preamble(folder / "preamble.sh", ["/job/task.py"])
     spec = pod_spec("~0.5/100/1 0.5/100/1")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from tests.kubelet.support.protocol import reader, writer
+from tests.kubelet.support.runtime import DRIVER_PROGRAMS
 from tests.support.guest import GPUS
 from tests.support.standins import fake_gpus
 
@@ -29,14 +30,15 @@ def _prefer_the_lowest(request, _):
 
 
 @contextlib.contextmanager
-def device_plugin(port, driver_folder):
+def device_plugin(port, standins):
+    # NVIDIA's runtime gives a container both the driver's library and nvidia-smi.
+    folders = {"/driver": standins.nvml, DRIVER_PROGRAMS: standins.smi}
+    mounts = [{"container_path": path, "host_path": str(source), "read_only": True} for path, source in folders.items()]
+
     def allocate(request, _):
         (container,) = request.containers
         variables = {"FAKE_GPUS": fake_gpus(sorted(container.ids)), "LD_LIBRARY_PATH": "/driver"}
-        grant = {
-            "variables": [{"name": name, "value": value} for name, value in variables.items()],
-            "mounts": [{"container_path": "/driver", "host_path": str(driver_folder), "read_only": True}],
-        }
+        grant = {"variables": [{"name": name, "value": value} for name, value in variables.items()], "mounts": mounts}
         return {"containers": [grant]}
 
     def method(function, question, answer, kind=grpc.unary_unary_rpc_method_handler):

@@ -179,7 +179,7 @@ def real_node(plane, folder, standins):
     ports = dict(zip(("kubelet", "registration", "pod-resources", "plugin"), free_ports(4), strict=True))
     ports["api"] = int(plane.address.rpartition(":")[2])
     with contextlib.ExitStack() as stack:
-        stack.enter_context(device_plugin(ports["plugin"], standins.nvml))
+        stack.enter_context(device_plugin(ports["plugin"], standins))
         guest = stack.enter_context(contextlib.closing(Guest(folder, standins, _MEMORY, _network(ports))))
         direct = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 1000)]
         channels = {

@@ -12,6 +12,7 @@ from tests.support.paths import TOOLS, require_program
 
 BIN = TOOLS / "containerd" / "usr" / "bin"
 IMAGE = "example.com/bare:1"
+DRIVER_PROGRAMS = "/driver-programs"  # nvidia-smi cannot go in /usr/bin, which is the host's and read-only.
 
 # A pod gets a network namespace with nothing in it, but containerd insists on being told an address.
 _NETWORK_PLUGIN = """#!/bin/sh
@@ -52,7 +53,7 @@ def _image():
     configuration = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Cmd": ["/busybox", "sleep", "1d"], "Env": ["PATH=/usr/bin"]},
+        "config": {"Cmd": ["/busybox", "sleep", "1d"], "Env": [f"PATH=/usr/bin:{DRIVER_PROGRAMS}"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
