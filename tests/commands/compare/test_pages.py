@@ -27,7 +27,6 @@ for step in range(30):
 def run_apart(script, folder, env=None):
     """Run `script` where it sees only its own processes and its own network."""
     apart = ["--dev-bind", "/", "/", "--unshare-net", *OWN_PID_NAMESPACE, "--die-with-parent"]
-    apart += ["--setenv", "TMPDIR", str(folder)]
     return run_shell(shlex.join([require_program("bwrap"), *apart, "bash", "-ec", script]), folder, env)
 
 
